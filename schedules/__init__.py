@@ -1,0 +1,5 @@
+"""Algorithms, their legal configs, and their schedules."""
+
+from tvmops.schedules.config import Config
+
+__all__ = ["Config"]

@@ -1,0 +1,1 @@
+"""The tuning logs that ship with tvmops, one for each measured device."""

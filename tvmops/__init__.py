@@ -1,0 +1,66 @@
+"""Tuned, checked convolution kernels from Apache TVM, exported as a plain C library."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tvmops.errors import CheckError, DeviceError, Error, InputError, KernelCrash, LogWarning, ToolError
+
+if TYPE_CHECKING:
+    from tvmops import testing
+    from tvmops.codegen.export import export
+    from tvmops.models import load_workload
+    from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant
+    from tvmops.runtime.kernel import Kernel, build
+    from tvmops.schedules import Config, configs
+    from tvmops.tuning import tune
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Activation",
+    "CheckError",
+    "Config",
+    "Conv2d",
+    "DepthwiseConv2d",
+    "DeviceError",
+    "Error",
+    "FixedPoint",
+    "GlobalAvgPool",
+    "Im2Col",
+    "InputError",
+    "Kernel",
+    "KernelCrash",
+    "LogWarning",
+    "Quant",
+    "ToolError",
+    "build",
+    "configs",
+    "export",
+    "load_workload",
+    "testing",
+    "tune",
+]
+
+# Loaded on first use, so that the command line starts at once.
+_HOMES = {
+    "ops": ("Activation", "Conv2d", "DepthwiseConv2d", "FixedPoint", "GlobalAvgPool", "Im2Col", "Quant"),
+    "schedules": ("Config", "configs"),
+    "codegen.export": ("export",),
+    "runtime.kernel": ("Kernel", "build"),
+    "tuning": ("tune",),
+    "models": ("load_workload",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("tvmops.testing")
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"tvmops.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'tvmops' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
