@@ -1,0 +1,108 @@
+"""A tuning log on disk: JSON Lines that are only ever appended to."""
+
+import fcntl
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from tvmops import tuning_logs
+from tvmops.errors import InputError, LogWarning, ToolError
+from tvmops.ops import Operator
+from tvmops.records.record import FORMAT, Record
+
+LogPath = str | os.PathLike[str]
+
+_OPENING = '{"tvmops_log":'
+_MARK = re.compile(rb'"tvmops_log"')
+_OTHER_FORMAT = re.compile(rb'"tvmops_log"\s*:\s*(?!%d\b)(\d{1,9})\s*[,}]' % FORMAT)
+# `cat` joins a last line that has no line end to the first record of the next log.
+_RECORD_START = re.compile(r'(?=\{\s*"tvmops_log")')
+# `cat` also leaves byte order marks inside a file, and a power cut leaves zeros.
+_FILLER = " \t\r\n\ufeff\0"
+
+
+class Log:
+    def __init__(self, path: LogPath) -> None:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise InputError(f"log is {path!r}, but must be the path of a file, or None")
+        self.path = Path(path).expanduser()
+
+    def records(self, op: Operator | None = None) -> list[Record]:
+        """All records in the order written, or those of one operator. Damaged lines are skipped with a warning."""
+        data = self._read()
+        records, damaged = [], []
+        for start, end in _lines_with(_shape_pattern(op) if op else rb"\S", data):
+            for piece in _RECORD_START.split(data[start:end].decode("utf-8-sig", "replace")):
+                try:
+                    if text := piece.strip(_FILLER):
+                        records.append(Record.decode(text))
+                except ValueError as error:
+                    damaged.append((start, error))
+        if damaged:
+            start, reason = damaged[0]
+            line = data.count(b"\n", 0, start) + 1
+            others = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
+            warnings.warn(f"{self.path}: skipped damaged line {line} ({reason}){others}", LogWarning, stacklevel=2)
+        return [record for record in records if op is None or record.op == op]
+
+    def prepare(self) -> None:
+        """Creates the log if need be, and refuses one that records must not be appended to."""
+        if self.path.exists():
+            self._read()
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.open("ab").close()
+        except OSError as error:
+            raise InputError(f"cannot write the log {self.path}: {error.strerror}") from error
+
+    def append(self, record: Record) -> None:
+        """Adds a line. A write that fails or is killed can tear this line, but no other."""
+        try:
+            with self.path.open("a+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                size = file.seek(0, os.SEEK_END)
+                is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+                file.write(b"\n" * is_torn + record.encode() + b"\n")
+        except OSError as error:
+            advice = "The earlier records are safe, and tuning will resume from them"
+            raise ToolError(f"cannot write the log {self.path}: {error.strerror}. {advice}") from error
+
+    def _read(self) -> bytes:
+        try:
+            if self.path.exists() and not self.path.is_file():
+                raise InputError(f"the log {self.path} is not a file")
+            with self.path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH)
+                data = file.read()
+        except OSError as error:
+            raise InputError(f"cannot read the log {self.path}: {error.strerror}") from error
+        if other := _OTHER_FORMAT.search(data):
+            advice = "Upgrade tvmops, or use another log"
+            raise InputError(f"{self.path} has log format {int(other[1])}, but this tvmops reads {FORMAT}. {advice}")
+        if not _MARK.search(data) and not _OPENING.startswith(data.decode("utf-8-sig", "replace").strip(_FILLER)):
+            raise InputError(f"{self.path} is not a tuning log: it has no line of UTF-8 JSON with a 'tvmops_log' field")
+        return data
+
+
+def user_log() -> Log:
+    """The log that is used when none is named."""
+    return Log(platformdirs.user_data_path("tvmops") / "tuning.jsonl")
+
+
+def shipped_logs() -> list[Log]:
+    return [Log(path) for path in sorted(Path(tuning_logs.__file__).parent.glob("*.jsonl"))]
+
+
+def _shape_pattern(op: Operator) -> bytes:
+    """Matches the operator's input shape, so that a lookup parses few of a log's lines."""
+    return rb"\[\s*%d\s*,\s*%d\s*,\s*%d\s*,\s*%d\s*\]" % op.input_shape
+
+
+def _lines_with(pattern: bytes, data: bytes) -> Iterator[tuple[int, int]]:
+    """The start and end of each line on which a match begins."""
+    for match in re.finditer(pattern + rb"[^\n]*", data):
+        yield data.rfind(b"\n", 0, match.start()) + 1, match.end()
