@@ -41,7 +41,9 @@ def _entries(path: Path) -> list[Any]:
         document = document.get("layer")
     entries = [document] if isinstance(document, dict) else document
     if not isinstance(entries, list) or not entries:
-        raise InputError(f"{path} lists no operators; it needs [[layer]] tables in TOML, or an array of objects in JSON")
+        raise InputError(
+            f"{path} lists no operators; it needs [[layer]] tables in TOML, or an array of objects in JSON"
+        )
     if len(entries) > MAX_LAYERS:
         raise InputError(f"{path} lists {len(entries):,} operators; the limit is {MAX_LAYERS:,}")
     return entries

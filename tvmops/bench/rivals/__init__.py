@@ -1,0 +1,39 @@
+"""The libraries that tvmops is timed against. Each is optional, and is imported only in a process of its own."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from tvmops.errors import ToolError, unknown
+
+
+class Library(NamedTuple):
+    rival_class: str  # in the module that has the library's name
+    packages: tuple[str, ...]
+
+    @property
+    def is_installed(self) -> bool:
+        return all(find_spec(package) for package in self.packages)
+
+
+LIBRARIES = {
+    "xnnpack": Library("Xnnpack", ("ai_edge_litert",)),
+    "onnxruntime": Library("OnnxRuntime", ("onnx", "onnxruntime")),
+    "openvino": Library("OpenVino", ("onnx", "openvino")),
+    "ncnn": Library("Ncnn", ("ncnn",)),
+    "memcpy": Library("Memcpy", ()),
+}
+INSTALL_ADVICE = "pip install 'tvmops[rivals]'"
+
+
+def select(names: Iterable[str] | None) -> list[str]:
+    """Checks the names. None means all that are installed."""
+    if names is None:
+        return [name for name, library in LIBRARIES.items() if library.is_installed]
+    chosen = list(dict.fromkeys(name.lower() for name in names))
+    for name in chosen:
+        if name not in LIBRARIES:
+            raise unknown("rival", name, LIBRARIES)
+        if not LIBRARIES[name].is_installed:
+            raise ToolError(f"{name} is not installed. Run: {INSTALL_ADVICE}")
+    return chosen

@@ -1,0 +1,79 @@
+"""What a benchmark needs from another library, and the layer in the terms that all of them share."""
+
+import time
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from tvmops.errors import InputError
+from tvmops.ops import Activated, Convolution, Operator, Quant
+
+
+class Unsupported(InputError):
+    """A layer that a library does not have."""
+
+
+class Problem(NamedTuple):
+    """A layer and its data. Arrays have the operator's own shapes."""
+
+    op: Operator
+    x: np.ndarray
+    weights: np.ndarray | None
+    bias: np.ndarray | None
+
+
+class Rival(ABC):
+    """One layer in one library, with its weights packed and in the layout that the library prefers."""
+
+    # Whether the time of a call on a layer of one element, which is spent in Python, must be taken off.
+    has_call_overhead: ClassVar[bool] = False
+
+    @abstractmethod
+    def __init__(self, problem: Problem, threads: int) -> None: ...
+
+    @abstractmethod
+    def call(self) -> None: ...
+
+    @abstractmethod
+    def output(self) -> np.ndarray | None:
+        """The result of the last call, in NHWC. None for a yardstick that does not compute the layer."""
+
+    def time(self, repeats: int) -> float:
+        """Mean seconds of a whole call."""
+        start = time.perf_counter()
+        for _ in range(repeats):
+            self.call()
+        return (time.perf_counter() - start) / repeats
+
+    def kernel_seconds(self, call_seconds: float) -> float:
+        """The part of an undisturbed call that is spent on the layer itself. Ends the timing."""
+        return call_seconds
+
+
+def clamped_operator(op: Operator) -> Activated:
+    """Refuses what no rival has as a single layer."""
+    if not isinstance(op, Activated):
+        raise Unsupported(f"no {op.kind}")
+    if op.dtype != "float32" and not isinstance(op.quant, Quant):
+        raise Unsupported(f"no {'fixed point' if op.quant else op.dtype}")
+    if op.activation and op.activation.bounds is None:
+        raise Unsupported(f"no fused {op.activation.name}")
+    return op
+
+
+def real_bounds(op: Activated) -> tuple[float, float]:
+    return (op.activation and op.activation.bounds) or (-np.inf, np.inf)
+
+
+def transposed(array: np.ndarray, axes: str, wanted: str) -> np.ndarray:
+    return np.ascontiguousarray(array.transpose([axes.index(axis) for axis in wanted]))
+
+
+def weights_as(op: Convolution, weights: np.ndarray | None, axes: str) -> np.ndarray:
+    assert weights is not None
+    return transposed(weights.reshape(tuple(op.weight_extents.values())), op.weight_axes, axes)
+
+
+def bias_or_zeros(op: Convolution, bias: np.ndarray | None) -> np.ndarray:
+    return np.zeros(op.filters, op.bias_dtype) if bias is None else np.ascontiguousarray(bias, op.bias_dtype)

@@ -1,0 +1,36 @@
+"""Fair timing on a noisy machine: contenders take short turns, and each counts with one of its better ones."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+# Takes a number of runs, and returns the mean seconds of one.
+Timer = Callable[[int], float]
+
+# Noise only ever adds time, but the very best turn may be a fluke of the clock frequency.
+_PERCENTILE = 20
+# A run this long makes the cost of starting cold negligible.
+_LONG_RUN = 0.05
+_MAX_REPEATS = 100_000
+
+
+def warm_time(timer: Timer, repeats: int) -> float:
+    """Times runs that find their data in the caches and their threads awake."""
+    first = timer(math.ceil(repeats / 8))
+    return first if first > _LONG_RUN else timer(repeats)
+
+
+def time_in_turns(timers: Sequence[Timer], turns: int, turn_seconds: float) -> list[float]:
+    """Seconds per run of each timer. A turn lasts about `turn_seconds`; runs longer than that get fewer turns."""
+    samples = [[timer(1)] for timer in timers]
+    allowance = turns * turn_seconds * len(timers)
+    spent = 0.0
+    for turn in range(turns):
+        if spent > allowance and turn >= turns // 3:
+            break
+        for timer, own in zip(timers, samples, strict=True):
+            repeats = min(math.ceil(turn_seconds / max(own[-1], 1e-9)), _MAX_REPEATS)
+            own.append(timer(repeats))
+            spent += repeats * own[-1]
+    return [float(np.percentile(own[1:] or own, _PERCENTILE, method="lower")) for own in samples]
