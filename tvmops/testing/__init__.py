@@ -1,0 +1,31 @@
+"""Checks kernels against the NumPy reference, on any device."""
+
+from tvmops.testing.generator import random_operator, random_tester
+from tvmops.testing.suites import SUITES, cover, suite
+from tvmops.testing.testers import (
+    ConvolutionTester,
+    DepthwiseTester,
+    DirectConvolutionTester,
+    GlobalAvgPoolTester,
+    Im2ColTester,
+    Tester,
+    tester_for,
+)
+from tvmops.testing.validation import Result, validate
+
+__all__ = [
+    "SUITES",
+    "ConvolutionTester",
+    "DepthwiseTester",
+    "DirectConvolutionTester",
+    "GlobalAvgPoolTester",
+    "Im2ColTester",
+    "Result",
+    "Tester",
+    "cover",
+    "random_operator",
+    "random_tester",
+    "suite",
+    "tester_for",
+    "validate",
+]

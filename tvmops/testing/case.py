@@ -77,13 +77,19 @@ class Case:
             unwritten = image.view(bits)[index] == image.view(self.poisoned_output().view(bits.dtype))[index]
             found = f"{values[index]!s}{' (never written)' if unwritten else ''}"
             problem = f"{self._name(index)} is {found}, but the reference is {self._expected.describe(index, winograd)}"
-            raise self._failure(f"{problem}; {wrong.sum():,} of {wrong.size:,} outputs are wrong", config)
+            raise CheckError(self.describe(f"{problem}; {wrong.sum():,} of {wrong.size:,} outputs are wrong", config))
         if not image.is_dense:
             touched = bits != poison
             image.view(touched)[...] = False
             if touched.any():
                 offset = touched.argmax()
-                raise self._failure(f"the gap at offset {offset} was overwritten with {flat_output[offset]!s}", config)
+                raise CheckError(
+                    self.describe(f"the gap at offset {offset} was overwritten with {flat_output[offset]!s}", config)
+                )
+
+    def describe(self, problem: str, config: Config) -> str:
+        """A failure's message, with what it takes to repeat it."""
+        return f"{problem}\n  operator: {self.op}\n  config: {config}\n  seed: {self.seed} ({self.fill.name} data)"
 
     def _draw_parameters(self, op: Convolution, rng: fills.Rng, has_bias: bool) -> None:
         if self.weights is None:
@@ -114,18 +120,13 @@ class Case:
         group = f"group {channel // self.op.group_outputs}, " if isinstance(self.op, Convolution) else ""
         return f"output{list(index)} (image {n}, pixel ({y}, {x}), {group}channel {channel})"
 
-    def _failure(self, problem: str, config: Config) -> CheckError:
-        return CheckError(
-            f"{problem}\n  operator: {self.op}\n  config: {config}\n  seed: {self.seed} ({self.fill.name} data)"
-        )
-
 
 def _bits(op: Operator) -> str:
     return f"uint{8 * np.dtype(op.dtype).itemsize}"
 
 
 def trial_cases(op: Operator) -> list[Case]:
-    """What a tuning candidate must pass. They share one `op`, with this one's tuning form. The first is typical data."""
+    """What a tuning candidate must pass. They share one `op` of the same tuning form. The first is typical data."""
     if isinstance(op, Convolution) and isinstance(op.quant, Quant):
         form = op.tuning_form()
         assert isinstance(form.quant, Quant)

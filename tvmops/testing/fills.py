@@ -1,7 +1,7 @@
 """Random inputs, weights and biases."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,15 +23,13 @@ class Fill:
     name: str
     values: Range = (-math.inf, math.inf)  # of inputs and weights; cut to the dtype's range
     biases: Range | None = None  # if they differ from the values
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
     def weights(self, op: Convolution, rng: Rng) -> np.ndarray:
         low, high = self.values
         if isinstance(op.quant, Quant):
             centre, reach = op.quant.weight_zero_point, _safe_reach(op)
-            low, high = max(low, centre - reach), min(high, centre + reach)
-            if op.weights_dtype == "int8":
-                low = max(low, min(-127, centre))
+            low, high = np.clip(self.values, centre - reach, centre + reach)
         return _uniform(rng, op.weight_shape, op.weights_dtype, low, high)
 
     def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
@@ -118,7 +116,7 @@ def positive(op: Operator) -> Fill:
     if op.dtype == "float16":
         return FloatFill("positive", (0, 1), tolerance=Tolerance(relative=0.01, absolute=1e-4))
     low, relative = (0.1, 1e-4) if isinstance(op, Convolution) else (0, 1e-6)
-    return FloatFill("positive", (low, 1), tolerance=Tolerance(relative, absolute=0))
+    return FloatFill("positive", (low, 1), tolerance=Tolerance(relative))
 
 
 def full_range(op: Operator) -> Fill:

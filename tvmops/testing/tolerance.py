@@ -21,7 +21,7 @@ class Tolerance:
     """An error passes if it meets `relative` or `absolute`, and also `of_largest`."""
 
     relative: float = 0.0
-    absolute: float = math.inf
+    absolute: float = 0.0
     of_largest: float = math.inf
 
 

@@ -1,0 +1,107 @@
+"""Runs testers' cases on a device."""
+
+import contextlib
+import os
+import random
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from tvmops import records, schedules
+from tvmops.errors import KernelCrash
+from tvmops.ops import Operator
+from tvmops.ops.fields import integer
+from tvmops.runtime.devices.base import Closing, Device
+from tvmops.schedules.config import Config
+from tvmops.targets import Target, get_target
+from tvmops.testing.case import Case
+
+if TYPE_CHECKING:
+    from tvmops.testing.testers import Tester
+
+# More threads than cores, and odd counts, split the work in ways that the default never does.
+_RANDOM_THREADS = (1, 2, 3, 4, 7)
+
+
+class Job(NamedTuple):
+    """One library, and the cases to run on it."""
+
+    op: Operator
+    config: Config
+    threads: int
+    cases: list[Case]
+    next_shapes: tuple[tuple[int, int, int], ...]
+
+    @property
+    def resizable(self) -> bool:
+        return bool(self.next_shapes)
+
+
+class Rig(Closing):
+    """A device, with the options that say which kernel to build for it. It closes only a device that it opened."""
+
+    def __init__(
+        self,
+        target: str | Target,
+        device: str | Device | None,
+        threads: int | None,
+        config: Config | None,
+        log: str | os.PathLike[str] | None,
+        cc: str | None,
+    ) -> None:
+        from tvmops.runtime.devices import open_device
+
+        self._threads = None if threads is None else integer(1)("threads", threads)
+        self._config, self._log, self.cc = config, log, cc
+        self.target = get_target(target)
+        self._opened = contextlib.ExitStack()
+        if not isinstance(device, Device):
+            device = self._opened.enter_context(open_device(device, target=target, cc=cc))
+        self.device = device
+        if target == "native":
+            self.target = device.target
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def jobs(self, tester: "Tester") -> list[Job]:
+        """One for each operator among the tester's cases. They differ where a clamp is derived from the data."""
+        by_operator: dict[Operator, list[Case]] = {}
+        for case in tester.cases():
+            by_operator.setdefault(case.op, []).append(case)
+        rng = random.Random(f"{tester.seed} {tester.op}") if tester.at_random else None
+        threads = self._threads or (rng.choice(_RANDOM_THREADS) if rng else self.device.cores)
+        shapes = tuple(tester.next_shapes)
+        return [Job(op, self._choose(op, threads, rng), threads, cases, shapes) for op, cases in by_operator.items()]
+
+    def build_and_run(self, job: Job) -> None:
+        from tvmops.codegen.library import build_library
+
+        with tempfile.TemporaryDirectory(prefix="tvmops-") as folder:
+            library = build_library(
+                job.op, self.target, job.config, resizable=job.resizable, cc=self.cc, directory=Path(folder)
+            )
+            self.run(job, library)
+
+    def run(self, job: Job, library: Path) -> None:
+        for first in job.cases:
+            case = first
+            try:
+                with self.device.load(library, first.weights, first.bias, job.threads, guard=True) as kernel:
+                    first.check(kernel.run(first.input, first.poisoned_output()), job.config)
+                    for shape in job.next_shapes:
+                        case = case.resized(*shape)
+                        case.check(kernel.run(case.input, case.poisoned_output(), shape=shape), job.config)
+            except KernelCrash as crash:
+                raise KernelCrash(case.describe(str(crash), job.config)) from None
+
+    def _choose(self, op: Operator, threads: int, rng: random.Random | None) -> Config:
+        if self._config is not None:
+            schedules.check_config(op, self.target, self._config)
+            return self._config
+        if rng is None:
+            return records.choose(op, self.target, threads, self._log, self.device.model).config
+        # The algorithm comes first, so that one with few configs is drawn as often as one with thousands.
+        legal = schedules.configs(op, self.target, threads)
+        algorithm = rng.choice(sorted({config.algorithm for config in legal}))
+        return rng.choice([config for config in legal if config.algorithm == algorithm])

@@ -1,0 +1,167 @@
+"""The public testers. They differ only in the data that they draw and the tolerances that go with it."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tvmops.errors import InputError
+from tvmops.ops import Activated, Conv2d, Convolution, DepthwiseConv2d, GlobalAvgPool, Im2Col, Operator, Quant
+from tvmops.ops.fields import integer, integers, refuse
+from tvmops.schedules.config import Config
+from tvmops.targets import Target
+from tvmops.testing import fills
+from tvmops.testing.calibration import Calibration
+from tvmops.testing.case import Case
+from tvmops.testing.fills import Fill
+from tvmops.testing.rig import Rig
+
+if TYPE_CHECKING:
+    from tvmops.runtime.devices.base import Device
+
+_shape = integers(1, (3,), "(batch, height, width)")
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Tester:
+    """Checks the kernel for `op` against the reference, on seeded data.
+
+    `weights` and `bias` replace the drawn ones, and `has_bias=False` draws no bias. `derive_scales` replaces a
+    quantized convolution's scales and output zero point by ones that fit the data. `qmin` and `qmax`, from 0 to 255,
+    clamp to that part of the output's range. With `next_shapes`, the kernel is created once and also run at each
+    (batch, height, width). `at_random` draws a legal config and a thread count from the seed.
+    """
+
+    op: Operator
+    _: dataclasses.KW_ONLY
+    weights: np.ndarray | None = None
+    bias: np.ndarray | None = None
+    has_bias: bool = True
+    derive_scales: bool = False
+    qmin: int = 0
+    qmax: int = 255
+    next_shapes: Sequence[tuple[int, int, int]] = ()
+    at_random: bool = False
+    seed: int = 0
+    name: str = ""
+
+    accepts: ClassVar[tuple[type[Operator], ...]]
+    __test__ = False  # pytest would take the class for a group of tests
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.op, self.accepts):
+            kinds = " or ".join(kind.__name__ for kind in self.accepts)
+            raise refuse(f"the operator of a {type(self).__name__}", self.op, f"a {kinds}")
+        integer(0, 2**63)("seed", self.seed)
+        integer(integer(0, 255)("qmin", self.qmin), 255)("qmax", self.qmax)
+        self.next_shapes = tuple(_shape("each of next_shapes", shape) for shape in self.next_shapes)
+        if (self.qmin, self.qmax) != (0, 255) and (not isinstance(self.op, Activated) or self.op.activation):
+            raise InputError(f"qmin and qmax derive a clamp, which {self.op} has no room for")
+        if self.derive_scales and not (isinstance(self.op, Convolution) and isinstance(self.op.quant, Quant)):
+            raise InputError(f"derive_scales needs a convolution under Quant, not {self.op}")
+
+    def test(
+        self,
+        target: str | Target = "native",
+        device: "str | Device | None" = None,
+        threads: int | None = None,
+        config: Config | None = None,
+        log: str | os.PathLike[str] | None = None,
+        cc: str | None = None,
+    ) -> None:
+        """Raises CheckError for a wrong output, and KernelCrash for an access outside a buffer."""
+        with Rig(target, device, threads, config, log, cc) as rig:
+            for job in rig.jobs(self):
+                rig.build_and_run(job)
+
+    def cases(self) -> list[Case]:
+        op, calibration = self.op, Calibration(self.derive_scales, self.qmin, self.qmax)
+        if self.weights is None:
+            chosen = [fills.full_range(op)] if self.derive_scales else self._fills()
+        else:
+            # Upstream's tolerances hold only for upstream's weights.
+            chosen = [fills.default_fill(op)] + ([] if op.is_float or self.derive_scales else [fills.full_range(op)])
+            if isinstance(op, Conv2d) and op.can_be_sparse:
+                op = op.replace(sparsity=float(np.mean(self.weights == 0)))
+        weights, bias, has_bias = self.weights, self.bias, self.has_bias
+        return [
+            Case(op, self.seed, fill, weights=weights, bias=bias, has_bias=has_bias, calibration=calibration)
+            for fill in chosen
+        ]
+
+    def _fills(self) -> list[Fill]:
+        return self._float_fills() if self.op.is_float else [fills.FITTED, fills.full_range(self.op)]
+
+    def _float_fills(self) -> list[Fill]:
+        return [fills.positive(self.op), fills.signed(self.op)]
+
+    def __str__(self) -> str:
+        return self.name or str(self.op)
+
+    def __repr__(self) -> str:
+        options = []
+        for field in dataclasses.fields(self)[1:]:
+            value = getattr(self, field.name)
+            if isinstance(value, np.ndarray):
+                options.append(f"{field.name}=...")
+            elif value != field.default and field.name != "name":
+                options.append(f"{field.name}={value!r}")
+        return f"{type(self).__name__}({', '.join([repr(self.op), *options])})"
+
+
+class ConvolutionTester(Tester):
+    """XNNPACK's convolution tests: positive floats within a relative tolerance, and full-range integers."""
+
+    accepts = (Conv2d, DepthwiseConv2d)
+
+
+class DirectConvolutionTester(Tester):
+    """Arm Compute Library's direct convolution tests, which include fixed point."""
+
+    accepts = (Conv2d,)
+
+    def _fills(self) -> list[Fill]:
+        small = [Fill("0 to 50", (0, 50), (-5, 5))] if isinstance(self.op.quant, Quant) else []
+        return small + super()._fills()
+
+    def _float_fills(self) -> list[Fill]:
+        return [fills.signed(self.op, absolute=1e-3 if self.op.dtype == "float32" else 0.01)]
+
+
+class DepthwiseTester(Tester):
+    """Arm Compute Library's native depthwise tests."""
+
+    accepts = (DepthwiseConv2d,)
+
+    def _float_fills(self) -> list[Fill]:
+        relative, absolute = (1e-3, 1e-4) if self.op.dtype == "float32" else (0.01, 0.01)
+        return [fills.signed(self.op, relative, absolute)]
+
+
+class Im2ColTester(Tester):
+    """Arm Compute Library's im2col tests. Every dtype is compared bit for bit."""
+
+    accepts = (Im2Col,)
+
+    def _fills(self) -> list[Fill]:
+        return [fills.default_fill(self.op)]
+
+
+class GlobalAvgPoolTester(Tester):
+    """XNNPACK's global average pooling tests."""
+
+    accepts = (GlobalAvgPool,)
+
+
+def tester_for(op: Operator, **options: Any) -> Tester:
+    """The usual tester of an operator. `options` are those of `Tester`."""
+    for kind in (DepthwiseTester, ConvolutionTester, Im2ColTester, GlobalAvgPoolTester):
+        if isinstance(op, kind.accepts):
+            return kind(op, **options)
+    raise refuse("op", op, "a Conv2d, DepthwiseConv2d, Im2Col or GlobalAvgPool")
+
+
+# pytest collects every imported function whose name starts with "test".
+tester_for.__test__ = False  # type: ignore[attr-defined]
