@@ -1,10 +1,16 @@
 """Hardware facts, presets and detection."""
 
 from tvmops.targets.cpu import CpuTarget
+from tvmops.targets.host import host_machine, host_model, usable_cores
+from tvmops.targets.presets import PRESETS, preset
+
+__all__ = ["PRESETS", "CpuTarget", "Target", "get_target", "host_model", "usable_cores"]
 
 Target = CpuTarget
-_V3 = frozenset({"sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"})
 
 
 def get_target(name: "str | Target" = "native") -> Target:
-    return name if isinstance(name, CpuTarget) else CpuTarget("znver3", "x86_64", "znver3", _V3, l2_bytes=512 << 10)
+    """The target with this name or alias, in any letter case. "native" is this machine's."""
+    if isinstance(name, CpuTarget):
+        return name
+    return host_machine().target if str(name).lower() == "native" else preset(name)

@@ -23,8 +23,8 @@ class Closing(ABC):
 class LoadedKernel(Closing):
     """A library on a device, with its weights packed.
 
-    Its methods raise KernelCrash if the kernel dies or outlasts `timeout` seconds. That loses every kernel loaded on
-    the device, which stays usable. They raise DeviceError if the device itself is lost.
+    Its methods raise KernelCrash if the kernel dies or outlasts `timeout` seconds. The device and its other kernels
+    stay usable. A dropped connection is made again and the call repeated; DeviceError means that this failed too.
     """
 
     @abstractmethod
@@ -42,6 +42,8 @@ class LoadedKernel(Closing):
 
 
 class Device(Closing):
+    """One machine. It and its kernels serve one thread at a time."""
+
     model: str  # as a tuning log names it
     target: Target  # what "native" means here
     cores: int
@@ -55,4 +57,13 @@ class Device(Closing):
         """Loads a library from `codegen.build_library`. Several may be loaded at once.
 
         With `guard`, each run is made twice: with a protected page after every buffer, and before it.
+        If the two outputs differ, `run` raises CheckError.
         """
+
+    def replicas(self) -> "list[Device]":
+        """This device, then the other free boards of the same model if it belongs to a farm.
+
+        Each may be driven from a thread of its own. One that raises DeviceError is lost, and the others go on.
+        Closing this device closes them all.
+        """
+        return [self]
