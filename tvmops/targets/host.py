@@ -46,7 +46,9 @@ def usable_cores() -> int:
     """The CPUs that this process may run on, or fewer if its cgroup's quota would not keep them busy."""
     if sys.platform != "linux":
         return os.cpu_count() or 1
-    return min([len(os.sched_getaffinity(0)), *cgroup_quotas(_words(Path("/proc/self/cgroup")), Path("/sys/fs/cgroup"))])
+    return min(
+        [len(os.sched_getaffinity(0)), *cgroup_quotas(_words(Path("/proc/self/cgroup")), Path("/sys/fs/cgroup"))]
+    )
 
 
 def cgroup_quotas(memberships: list[str], mount: Path) -> list[int]:

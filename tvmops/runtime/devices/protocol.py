@@ -1,0 +1,94 @@
+"""This side of the conversation with codegen/c/runner.c, over any stream of bytes."""
+
+import signal
+import struct
+from abc import abstractmethod
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmops.codegen.status import Status
+from tvmops.errors import DeviceError, KernelCrash
+from tvmops.runtime.devices.base import Closing
+
+_REQUEST = struct.Struct("<9q")
+_REPLY = struct.Struct("<3q")
+_CRASHED, _FAILED = -1, -2
+# The runner enforces timeouts itself. A link that stays silent this much longer is taken for dead.
+GRACE_SECONDS = 30
+
+Part = bytes | np.ndarray | None
+
+
+class Command(IntEnum):
+    READ_FILE = 0
+    LOAD = 1
+    RUN = 2
+    TIME = 3
+    UNLOAD = 4
+
+
+class Placement(IntEnum):
+    PLAIN = 0
+    GUARD_AFTER = 1
+    GUARD_BEFORE = 2
+
+
+class LinkLost(Exception):
+    """The stream ended or fell silent. The message is the far end's last words, if any."""
+
+
+class Link(Closing):
+    """A stream to a runner. Its methods raise LinkLost."""
+
+    @abstractmethod
+    def send(self, data: memoryview) -> None: ...
+
+    @abstractmethod
+    def receive(self, count: int, timeout: float) -> bytearray:
+        """Exactly `count` bytes. `timeout` limits each silence, not the whole transfer."""
+
+
+class Reply(NamedTuple):
+    status: int
+    value: int
+    data: bytearray
+
+    def checked(self, timeout: float) -> "Reply":
+        if self.status == _CRASHED and self.value == signal.SIGALRM:
+            raise KernelCrash(f"the kernel did not finish in {timeout:g} s")
+        if self.status == _CRASHED:
+            raise KernelCrash(f"the kernel crashed: {signal.strsignal(self.value) if self.value else 'it exited'}")
+        if self.status == _FAILED:
+            raise DeviceError(f"the device cannot load the library: {self.data.decode(errors='replace')}")
+        if self.status:
+            raise Status(self.status).error()
+        return self
+
+
+def read_reply(link: Link, timeout: float = 0) -> Reply:
+    status, value, size = _REPLY.unpack(link.receive(_REPLY.size, timeout + GRACE_SECONDS))
+    return Reply(status, value, link.receive(size, GRACE_SECONDS) if size else bytearray())
+
+
+def exchange(
+    link: Link,
+    command: Command,
+    timeout: float,
+    kernel: int = 0,
+    arguments: Sequence[int] = (),
+    parts: Sequence[Part] = (),
+) -> Reply:
+    """Sends one request and reads its reply. The three arguments and three parts default to zero and empty."""
+    views = [_as_bytes(part) for part in (*parts, None, None, None)[:3]]
+    milliseconds = max(round(min(timeout, 1e6) * 1000), 1)
+    link.send(memoryview(_REQUEST.pack(command, kernel, milliseconds, *(*arguments, 0, 0, 0)[:3], *map(len, views))))
+    for view in filter(len, views):
+        link.send(view)
+    return read_reply(link, milliseconds / 1000)
+
+
+def _as_bytes(part: Part) -> memoryview:
+    return np.ascontiguousarray(part).data.cast("B") if isinstance(part, np.ndarray) else memoryview(part or b"")
