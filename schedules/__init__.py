@@ -1,5 +1,78 @@
-"""Algorithms, their legal configs, and their schedules."""
+"""Algorithms, their legal configs, and their schedules. Listing configs does not import TVM."""
 
+import math
+from functools import lru_cache
+
+from tvmops.errors import InputError
+from tvmops.ops import Operator
 from tvmops.schedules.config import Config
+from tvmops.schedules.cpu.spaces.base import Space
+from tvmops.schedules.cpu.spaces.direct import DirectSpace
+from tvmops.targets import Target, get_target
 
-__all__ = ["Config"]
+__all__ = ["Config", "check_config", "configs", "default_config", "features", "is_legal", "space_of", "version"]
+
+_SPACES: tuple[type[Space], ...] = (DirectSpace,)
+
+
+@lru_cache(maxsize=256)
+def _spaces(op: Operator, target: Target) -> dict[str, Space]:
+    form = op.tuning_form()
+    spaces = (kind(form, target) for kind in _SPACES if kind.applies(form, target))
+    return {space.algorithm: space for space in spaces if all(space.groups)}
+
+
+def space_of(op: Operator, target: Target, config: Config) -> Space:
+    return _spaces(op, target)[config.algorithm]
+
+
+def configs(op: Operator, target: str | Target = "native", threads: int = 1) -> list[Config]:
+    """Every legal config, best guess first. `threads` changes only their order."""
+    if not isinstance(op, Operator):
+        raise InputError(f"op is {op!r}, but must be an operator such as tvmops.Conv2d")
+    target = get_target(target)
+    default = default_config(op, target, threads)
+    estimates = {
+        Config(space.algorithm, **knobs): space.estimate(knobs, threads)
+        for space in _spaces(op, target).values()
+        for knobs in space
+    }
+    return sorted(estimates, key=lambda config: (config != default, estimates[config]))
+
+
+@lru_cache(maxsize=1024)
+def default_config(op: Operator, target: Target, threads: int) -> Config:
+    guesses = ((space, space.best_guess(threads)) for space in _spaces(op, target).values())
+    space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
+    return Config(space.algorithm, **knobs)
+
+
+def is_legal(op: Operator, target: Target, config: Config) -> bool:
+    space = _spaces(op, target).get(config.algorithm)
+    return space is not None and dict(config.knobs) in space
+
+
+def check_config(op: Operator, target: Target, config: Config) -> None:
+    if not isinstance(config, Config) or not is_legal(op, target, config):
+        raise InputError(f"config {config!r} is not legal for {op} on {target}; tvmops.configs lists those that are")
+
+
+def version(algorithm: str) -> int | None:
+    """The version of an algorithm's schedule, or None if there is no such algorithm."""
+    return next((kind.version for kind in _SPACES if kind.algorithm == algorithm), None)
+
+
+def features(op: Operator, target: Target, config: Config, threads: int) -> dict[str, float]:
+    """What the cost model knows of a config: its knobs, its estimated cycles, and each kind of work's share of them."""
+    space, knobs = space_of(op, target, config), dict(config.knobs)
+    work = space.work(knobs)
+    serial = space.cycles(work, 1)
+    shares = {f"share_{name}": space.CYCLES[name] * amount / serial for name, amount in work.amounts.items()}
+    return {
+        **{f"knob_{name}": float(value) for name, value in knobs.items()},
+        **shares,
+        f"is_{config.algorithm}": 1.0,
+        "task_cycles": math.log2(serial / work.tasks),
+        "tasks_per_thread": work.tasks / threads,
+        "estimate": space.cycles(work, threads),
+    }

@@ -1,0 +1,1 @@
+"""One schedule for each algorithm, shared by x86 and Arm."""

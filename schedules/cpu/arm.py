@@ -1,0 +1,55 @@
+"""NEON instructions for the primitives of `compute.primitives`. Each returns None where it has none."""
+
+from tvm import tirx
+
+from tvmops.compute.primitives import Expr, dtype_of, lanes_in, retyped
+from tvmops.targets import Target
+
+
+def _intrinsic(target: Target, aarch64: str, armv7: str, dtype: str, *arguments: Expr) -> Expr:
+    name = f"llvm.aarch64.neon.{aarch64}" if target.arch == "aarch64" else f"llvm.arm.neon.{armv7}"
+    return tirx.call_llvm_pure_intrin(dtype, name, *arguments)
+
+
+def _by_register(rule: Expr, *values: Expr) -> Expr:
+    """Applies `rule` to each four lanes."""
+    lanes = lanes_in(values[0])
+    if lanes not in (4, 8):
+        return None
+    parts = [rule(*(tirx.Shuffle([v], list(range(first, first + 4))) for v in values)) for first in range(0, lanes, 4)]
+    return tirx.Shuffle(parts, list(range(lanes)))
+
+
+def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
+    """sdot. Unsigned operands are shifted to signed ones beforehand, so udot is not needed."""
+    if lanes_in(total) != 4:
+        return None
+    operands = (tirx.reinterpret("int8x16", word) for word in (inputs, weights))
+    return _intrinsic(target, "sdot", "sdot", "uint32x4", total, *operands)
+
+
+def nearest_integer(target: Target, value: Expr) -> Expr:
+    """fcvtns."""
+    if target.arch != "aarch64":
+        return None
+    return _by_register(lambda part: _intrinsic(target, "fcvtns", "", retyped(part, "int32"), part), value)
+
+
+def high_product(target: Target, a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
+    """sqrdmulh rounds and sqdmulh floors. They saturate only if both operands are the least int32."""
+    if not isinstance(nudge, tirx.Broadcast) or not isinstance(nudge.value, tirx.IntImm):
+        return None
+    names = {0: ("sqdmulh", "vqdmulh"), 1 << 30: ("sqrdmulh", "vqrdmulh")}[nudge.value.value]
+    return _by_register(lambda x, m: _intrinsic(target, *names, "int32x4", x, m), a, multiplier)
+
+
+def at_least(target: Target, value: Expr, bound: Expr) -> Expr:
+    """fmax, which passes NaN on."""
+    return tirx.call_llvm_pure_intrin(dtype_of(value), "llvm.maximum", value, bound)
+
+
+def at_most(target: Target, value: Expr, bound: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin(dtype_of(value), "llvm.minimum", value, bound)
+
+
+INSTRUCTIONS = {rule.__name__: rule for rule in (dot_int8, nearest_integer, high_product, at_least, at_most)}

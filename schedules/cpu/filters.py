@@ -1,0 +1,31 @@
+"""The packing stages that all convolution algorithms share."""
+
+import math
+
+from tvmops.compute.arithmetic import Arithmetic
+from tvmops.compute.packing import Filters, flag_overflow, pack_parameters, parameter_count
+from tvmops.compute.primitives import Tensor
+from tvmops.compute.tiling import minimum
+from tvmops.ops import Convolution, Quant
+from tvmops.ops.geometry import round_up
+from tvmops.schedules.nests import serial
+from tvmops.schedules.program import Program
+
+
+def prepare_filters(program: Program, arithmetic: Arithmetic, slack: int = 0) -> tuple[Filters, Tensor]:
+    """The user's arrays, and the table of each output channel's parameters. Vectors may read `slack` columns past it."""
+    op = program.op
+    assert isinstance(op, Convolution)
+    ratios = program.table("ratios", op.quant.ratios().astype("float64")) if isinstance(op.quant, Quant) else None
+    weights = program.buffer("weights", "weights", (math.prod(op.weight_shape),), op.weights_dtype)
+    filters = Filters(op, weights, program.buffer("bias", "bias", (op.filters,), op.bias_dtype), ratios)
+    status = program.buffer("packed", "status", (1,), "int32")
+    columns = round_up(op.filters + slack, 16)
+    table = program.buffer("packed", "parameters_table", (parameter_count(arithmetic), columns), "int32")
+    stage = program.packing_stage("parameters", columns)
+    (column,) = stage.position
+    k = stage.let(minimum(column, op.filters - 1))
+    stage.emit(pack_parameters(arithmetic, filters, k, table, column), serial)
+    if ratios is not None:
+        stage.emit(flag_overflow(filters, status, k), serial)
+    return filters, table

@@ -1,0 +1,104 @@
+"""Replaces the primitives in vectorized code with a target's instructions, or with their plain meaning."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, dtype_of, lanes_in
+from tvmops.compute.tiling import power_of_two_below
+from tvmops.schedules.cpu import arm, x86
+from tvmops.targets import Target
+
+_OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
+    tirx.Add: operator.add,
+    tirx.Sub: operator.sub,
+    tirx.Mul: operator.mul,
+    tirx.FloorDiv: operator.floordiv,
+    tirx.FloorMod: operator.mod,
+    tirx.Min: np.minimum,
+    tirx.Max: np.maximum,
+}
+
+
+def _primitive(node: Expr) -> str | None:
+    if isinstance(node, ir.Call) and node.op.name.startswith(PREFIX):
+        return node.op.name.removeprefix(PREFIX)
+    return None
+
+
+def _with_named(arguments: list[Expr], body: Callable[..., Expr]) -> Expr:
+    """`body` may use an argument several times without copying its expression."""
+    names = [value if isinstance(value, tirx.Broadcast) else tirx.Var("argument", value.ty) for value in arguments]
+    result = body(*names)
+    for name, value in zip(names, arguments, strict=True):
+        result = result if name is value else tirx.Let(name, value, result)
+    return result
+
+
+def select_instructions(body: Any, target: Target) -> Any:
+    """Everything but `pick`. Runs before unrolling, while there are few nodes."""
+    instructions = (x86 if target.arch == "x86_64" else arm).INSTRUCTIONS
+
+    def lower(name: str, meaning: Callable[..., Expr], *arguments: Expr) -> Expr:
+        special = instructions[name](target, *arguments) if name in instructions else None
+        return meaning(*arguments) if special is None else special
+
+    def call(node: Expr) -> Expr:
+        name = _primitive(node)
+        if name == "saturating_add":
+            return tirx.call_llvm_pure_intrin(dtype_of(node), "llvm.sadd.sat", *node.args)
+        if name not in MEANINGS or name.startswith("dot_"):
+            return node
+        return _with_named(list(node.args), lambda *arguments: lower(name, MEANINGS[name], *arguments))
+
+    def accumulation(store: tirx.BufferStore) -> Any:
+        # Dot-product instructions include the addition.
+        name = _primitive(store.value.b) if isinstance(store.value, tirx.Add) else None
+        if name is None or not name.startswith("dot_"):
+            return store
+        value = lower(name, lambda total, *words: total + MEANINGS[name](*words), store.value.a, *store.value.b.args)
+        return tirx.BufferStore(store.buffer, value, store.indices)
+
+    return tvm_ffi.structural_map(body, [(ir.Call, call), (tirx.BufferStore, accumulation)])
+
+
+def _evaluate(index: Expr) -> Any:
+    """A constant index, or one for each lane."""
+    if isinstance(index, tirx.IntImm):
+        return index.value
+    if isinstance(index, tirx.Broadcast):
+        return np.full(lanes_in(index), _evaluate(index.value))
+    if isinstance(index, tirx.Ramp):
+        return _evaluate(index.base) + _evaluate(index.stride) * np.arange(lanes_in(index))
+    return _OPERATIONS[type(index)](_evaluate(index.a), _evaluate(index.b))
+
+
+def expand_picks(body: Any, target: Target) -> Any:
+    """Runs after unrolling. Loads only elements of the pick's window, in vectors of which the last may overlap."""
+
+    def call(node: Expr) -> Expr:
+        if _primitive(node) != "pick":
+            return node
+        first, length, depth = (part.value if isinstance(part, tirx.Broadcast) else part for part in list(node.args)[:3])
+        length, depth, words = length.value, depth.value, np.atleast_1d(_evaluate(node.args[3]))
+        size = power_of_two_below(min(length, target.vector_bytes // np.dtype(dtype_of(first)).itemsize))
+        starts = np.minimum(words * depth // size * size, length - size)
+        needed = sorted(set(starts.tolist()))
+
+        def load(start: int) -> Expr:
+            index = first.indices[0] + start
+            vector = tirx.BufferLoad(first.source, [tirx.Ramp(index, 1, size) if size > 1 else index])
+            if depth == 1:
+                return vector
+            return tirx.reinterpret("int32" if size == depth else f"int32x{size // depth}", vector)
+
+        if size == depth:
+            return load(0) if len(words) == 1 else tirx.Broadcast(load(0), len(words))
+        positions = (np.searchsorted(needed, starts) * size + words * depth - starts) // depth
+        return tirx.Shuffle([load(start) for start in needed], positions.tolist())
+
+    return tvm_ffi.structural_map(body, (ir.Call, call))

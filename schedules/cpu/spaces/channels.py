@@ -1,0 +1,90 @@
+"""What the algorithms with vectors along the output channels share."""
+
+from functools import cached_property
+
+from tvmops.compute import formats
+from tvmops.compute.formats import Format
+from tvmops.compute.tiling import Blocks, FilterTiles
+from tvmops.ops import Convolution
+from tvmops.ops.geometry import ceil_div
+from tvmops.schedules.cpu.spaces.base import Knobs, Space
+from tvmops.schedules.cpu.spaces.facts import lanes_of, registers_per_sum
+
+# Multiplies that must be in flight to fill two pipes of four cycles' latency.
+_IN_FLIGHT = 8
+
+
+class ChannelSpace(Space):
+    op: Convolution
+
+    @property
+    def format(self) -> Format:
+        raise NotImplementedError
+
+    @cached_property
+    def _filter_tiles(self) -> dict[int, FilterTiles]:
+        op, lanes = self.op, lanes_of(self.format, self.target)
+        return {vectors: FilterTiles(op.group_count, op.group_outputs, vectors, lanes) for vectors in range(1, 13)}
+
+    def filter_tiles(self, vectors: int) -> FilterTiles:
+        return self._filter_tiles[vectors]
+
+    def filter_blocks(self, knobs: Knobs) -> Blocks:
+        tiles = self.filter_tiles(knobs["vectors"])
+        return tiles.blocks(ceil_div(tiles.number, knobs["filter_blocks"]))
+
+    @property
+    def spans_groups(self) -> bool:
+        return self.filter_tiles(1).spans_groups
+
+    @property
+    def extra_vectors(self) -> int:
+        """1 if a vector of each tile sums the inputs, to correct for the weights' zero point."""
+        return int(self.format.operand_bytes == 1 and not self.op.has_centred_weights)
+
+    @property
+    def by_lane(self) -> bool:
+        return self.target.multiplies_by_lane and not self.spans_groups
+
+    @property
+    def lane_words(self) -> int:
+        """Words of one pixel that a by-lane load brings. Armv7 multiplies by the lanes of half a register."""
+        return lanes_of(self.format, self.target) // (2 if self.target.arch == "armv7" else 1)
+
+    def fits_registers(self, pixels: int, vectors: int) -> bool:
+        vectors += self.extra_vectors
+        sums = pixels * vectors * registers_per_sum(self.format)
+        # Without a fused multiply-add, products pass through a register.
+        is_fused = self.format.operand_bytes == 1 or self.target.arch == "aarch64"
+        is_fused |= self.format == formats.FLOAT and "fma" in self.target.features
+        if self.spans_groups:
+            operands = 2
+        elif self.by_lane:
+            operands = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2)
+        else:
+            operands = min(pixels, vectors) + 1
+        return sums + operands + (not is_fused) <= self.target.registers
+
+    def register_tiles(self, pixels: int) -> list[Knobs]:
+        """The tiles worth trying when `pixels` are at hand: the largest for each width, and those that waste less."""
+        tiles = []
+        for vectors in range(1, min(self.filter_tiles(1).most_vectors, 12) + 1):
+            fitting = [size for size in range(min(pixels, 16), 0, -1) if self.fits_registers(size, vectors)]
+            large = [size for size in fitting if 2 * size >= fitting[0]]
+            thrifty = sorted(large, key=lambda size: ceil_div(pixels, size) * size)[:2]
+            tiles += [{"pixels": size, "vectors": vectors} for size in dict.fromkeys(large[:2] + thrifty)]
+        # One pixel by many vectors loads as much as it multiplies, so it is only for maps of a pixel or two.
+        return [tile for tile in tiles if tile["vectors"] <= (4 if self.target.registers == 16 else 6) or pixels <= 2]
+
+    def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float) -> dict[str, float]:
+        """The work of `steps` words of a tile that loads so many operands for each."""
+        vectors += self.extra_vectors
+        products = pixels * vectors * registers_per_sum(self.format)
+        loads += vectors
+        in_flight = _IN_FLIGHT if self.format == formats.FLOAT or self.format.operand_bytes == 1 else 0
+        return {
+            "products": steps * products,
+            "loads": steps * loads,
+            "stalls": steps * (max(products, loads, in_flight) - products),
+            "tight": steps * max(in_flight + 4 - products, 0) * (in_flight > 0),
+        }

@@ -1,0 +1,233 @@
+"""Direct convolution with vectors along the output channels: dense, pointwise, grouped and depthwise.
+
+Knobs:
+    pixels, vectors   the register tile
+    span              1 if a tile's pixels may continue on the next row, which suits small maps
+    staged            1 if each task first copies its input, padded and converted, to its scratch
+    unroll            words of the reduction per loop iteration
+    order             the loops around a tile, outermost first: see ORDERS
+    pixel_blocks, column_blocks, filter_blocks   how many tasks share an image's rows, its columns and the filters
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from tvmops.compute.formats import Format
+from tvmops.compute.tiling import Blocks, Tiles
+from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
+from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct, options
+from tvmops.schedules.cpu.spaces.channels import ChannelSpace
+from tvmops.schedules.cpu.spaces.facts import WindowAxis, format_for, in_layout
+from tvmops.targets import Target
+
+ORDERS = (("filter", "row", "tile"), ("row", "tile", "filter"), ("tile", "row", "filter"))
+
+
+class PixelBlocks(NamedTuple):
+    """An image's output pixels as rows of tiles, cut into blocks. Tiles that span rows form a single row."""
+
+    tiles: Tiles
+    rows: Blocks
+    columns: Blocks
+
+    def window(self, rows: Sweep, columns: Sweep, span: bool) -> tuple[WindowAxis, WindowAxis]:
+        pixels = self.columns.capacity * self.tiles.size
+        if span:
+            return WindowAxis(rows, ceil_div(pixels - 1, columns.outputs) + 1), WindowAxis(columns, columns.outputs)
+        return WindowAxis(rows, self.rows.capacity), WindowAxis(columns, pixels)
+
+
+def as_one_row(pixels: Extent) -> tuple[Sweep, Sweep]:
+    """The sweeps of a pointwise operator, which need not know where rows end."""
+    return Sweep(1, 1, 1, 1, 0, 1), Sweep(pixels, 1, 1, 1, 0, pixels)
+
+
+class DirectSpace(ChannelSpace):
+    algorithm = "direct"
+    version = 1
+    CYCLES = {  # noqa: RUF012
+        "products": 0.5,
+        "loads": 0.04,
+        "stalls": 0.45,
+        "tight": 0.03,
+        "iterations": 0.2,
+        "runs": 1.5,
+        "tiles": 8,
+        "addresses": 1.5,
+        "results": 1.2,
+        "conversions": 0.5,
+        "staged": 0.04,
+        "staged_rows": 20,
+        "scattered": 0.05,
+        "l2": 0.008,
+        "l3": 0.03,
+        "memory": 0.15,
+        "transposed": 0.12,
+        "tasks": 40,
+    }
+
+    @classmethod
+    def applies(cls, op: Operator, target: Target) -> bool:
+        return isinstance(op, Convolution)
+
+    @cached_property
+    def format(self) -> Format:
+        op = self.op
+        lanewise = op.group_count > 1 and (op.group_inputs == 1 or 2 * op.group_outputs <= self.target.lanes)
+        return format_for(op, self.target, lanewise)
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        return self.op.kernel == self.op.stride == (1, 1) and not any(self.op.pads)
+
+    @cached_property
+    def sweeps(self) -> tuple[Sweep, Sweep]:
+        return as_one_row(self.op.input.batch * self.op.input.pixels) if self.is_pointwise else self.op.sweeps
+
+    @property
+    def is_lanewise(self) -> bool:
+        """Whether each lane reads one input channel, so that padding and conversion are cheap enough to do in place."""
+        return self.spans_groups and self.op.group_inputs == 1
+
+    def merges_taps(self, staged: int) -> bool:
+        """Whether a row of taps with all its channels is one run in memory."""
+        op = self.op
+        is_dense = bool(staged) or in_layout(op.input, "NHWC").is_dense
+        # Fixed point saturates, so it must sum channel by channel.
+        return op.group_count == 1 and op.dilation[1] == 1 and is_dense and not isinstance(op.quant, FixedPoint)
+
+    def run_length(self, staged: int) -> int:
+        return self.op.group_inputs * (self.op.kernel[1] if self.merges_taps(staged) else 1)
+
+    def _can_read_in_place(self) -> bool:
+        is_usable = self.format.operand == self.op.dtype and self.run_length(0) % self.format.depth == 0
+        return self.is_lanewise or (is_usable and not any(self.op.pads))
+
+    def _unrolls(self, staged: int) -> list[int]:
+        words = ceil_div(self.run_length(staged), self.format.depth)
+        if isinstance(self.op.quant, FixedPoint):
+            return [1]
+        if self.spans_groups:
+            return [words if words <= self.target.lanes else 1]
+        if self.by_lane:
+            return [min(words, self.lane_words)]
+        if words <= 9:
+            return [words]
+        return [next((size for size in (4, 3, 5, 7) if words % size == 0), 4), 1]
+
+    def option_groups(self) -> list[list[Knobs]]:
+        rows, columns = self.sweeps
+        stagings = [0, 1] if self._can_read_in_place() else [1]
+        spans = [0, 1] if rows.outputs > 1 and columns.outputs < 32 and not self.is_lanewise else [0]
+        tiles = [
+            tile | {"span": span}
+            for span in spans
+            for tile in self.register_tiles(columns.outputs * (rows.outputs if span else 1))
+            if not span or columns.outputs % tile["pixels"]
+        ]
+        # The coarsest blocks keep a task's input within a few L2 caches.
+        row_bytes = columns.size * self.op.input.channels * self.format.operand_bytes
+        budget = 4 * self.target.l2_bytes
+        if rows.outputs == 1:
+            row_blocks, column_blocks = [1], doublings(row_bytes // budget, ceil_div(columns.outputs, 4), 9)
+        else:
+            least = row_bytes * rows.reach * 8 // budget
+            column_blocks = doublings(least, ceil_div(columns.outputs, 32), 2 if least else 1)
+            row_blocks = doublings(row_bytes * rows.size // column_blocks[0] // budget, rows.outputs, 6)
+        blocks = [
+            {"pixel_blocks": down, "column_blocks": across, "filter_blocks": filters}
+            for down in row_blocks
+            for across in column_blocks
+            for filters in doublings(1, self.filter_tiles(1).number, 5)
+        ]
+        orders = range(3 if self.is_lanewise and rows.outputs > 1 else 2)
+        return [
+            tiles,
+            [
+                {"staged": staged, "unroll": unroll, "order": order}
+                for staged in stagings
+                for unroll in self._unrolls(staged)
+                for order in orders
+            ],
+            blocks,
+        ]
+
+    def pixel_blocks(self, knobs: Knobs, tiles: Tiles | None = None, rows: Extent = None) -> PixelBlocks:
+        """Blocks for this operator's own shape, or blocks of the same size over other `tiles` and `rows`."""
+        height, width = (axis.outputs for axis in self.sweeps)
+        down, across = knobs["pixel_blocks"], knobs["column_blocks"]
+        if knobs["span"]:
+            height, width, down, across = 1, height * width, 1, down * across
+        own = Tiles(width, knobs["pixels"])
+        tiles, rows = (own, height) if tiles is None else (tiles, rows)
+        return PixelBlocks(tiles, Blocks(rows, ceil_div(height, down)), tiles.blocks(ceil_div(own.number, across)))
+
+    def fits(self, knobs: Knobs) -> bool:
+        filters = self.filter_tiles(knobs["vectors"]).number
+        return is_distinct(knobs["filter_blocks"], filters) and (filters > 1 or knobs["order"] != 1)
+
+    def work(self, knobs: Knobs) -> Work:
+        op, format, (rows, columns) = self.op, self.format, self.sweeps
+        pixels, vectors, staged = knobs["pixels"], knobs["vectors"], knobs["staged"]
+        filters, filter_blocks, blocks = self.filter_tiles(vectors), self.filter_blocks(knobs), self.pixel_blocks(knobs)
+        images = 1 if self.is_pointwise else op.input.batch
+        regions = images * blocks.rows.number * blocks.columns.number
+        tasks = regions * filter_blocks.number
+        pixel_tiles = images * blocks.rows.units * blocks.tiles.number
+        tiles = pixel_tiles * filters.number
+        runs = op.reduction // self.run_length(staged)
+        words = runs * ceil_div(self.run_length(staged), format.depth)
+
+        loads: float = pixels / (knobs["unroll"] if self.by_lane else 1)
+        if self.spans_groups:
+            loads = vectors * (pixels if knobs["span"] else min(columns.span(pixels) / columns.taps, pixels))
+        amounts = self.product_amounts(tiles * words, pixels, vectors, loads)
+        amounts["iterations"] = tiles * words / knobs["unroll"] * (not self.spans_groups)
+        amounts["runs"] = tiles * (rows.taps if self.spans_groups else runs)
+        amounts["tiles"], amounts["tasks"] = tiles, tasks
+        amounts["addresses"] = tiles * pixels * knobs["span"]
+        amounts["results"] = tiles * pixels * vectors * (1 if op.is_float else 2.5)
+        is_plain = (staged or format.operand == op.dtype) and not (self.spans_groups and op.group_outputs > 1)
+        amounts["conversions"] = 0 if is_plain else tiles * words * loads * (1 if op.is_float else 2)
+        amounts["transposed"] = self.transposed_bytes("NHWC")
+
+        down, across = blocks.window(rows, columns, bool(knobs["span"]))
+        channels = filters.groups_under(filter_blocks.capacity) * op.group_inputs
+        operand_bytes = format.operand_bytes if staged else self.itemsize
+        window = down.capacity * across.capacity * channels * operand_bytes
+        amounts["staged"] = staged * tasks * window
+        amounts["staged_rows"] = staged * tasks * down.capacity
+        self._add_traffic(amounts, knobs, window, tasks, regions, tiles * words)
+        return Work(amounts, tasks)
+
+    def _add_traffic(
+        self, amounts: dict[str, float], knobs: Knobs, window: int, tasks: int, regions: int, steps: int
+    ) -> None:
+        op, filters, blocks = self.op, self.filter_tiles(knobs["vectors"]), self.filter_blocks(knobs)
+        weight_bytes = self.format.operand_bytes
+        panel = op.reduction * filters.vectors * filters.lanes * weight_bytes
+        weights = panel * filters.number
+        output = math.prod(op.output_shape) * self.itemsize
+        everything = op.traffic - math.prod(op.weight_shape) * self.itemsize + weights
+        self.read(amounts, everything, everything)
+        sharing = ceil_div(filters.number, op.group_count) if not self.spans_groups else 1
+        task = window + panel * blocks.capacity + output / tasks
+        # Tasks with other filters read the same input again, and those with other pixels the same weights.
+        self.read(amounts, window * max(tasks - regions * ceil_div(filters.number, sharing), 0), everything)
+        self.read(amounts, panel * filters.number * (regions - 1), task)
+        if knobs["staged"]:
+            self.read(amounts, 2 * window * tasks, window)
+        weight_loads = steps * filters.vectors * filters.lanes * weight_bytes * self.format.depth
+        if knobs["order"] == 0:
+            self.read(amounts, window * tasks * (min(sharing, blocks.capacity) - 1), window + panel + output / tasks)
+            self.read(amounts, weight_loads, panel + op.reduction * knobs["pixels"] * weight_bytes)
+        else:
+            self.read(amounts, weight_loads, panel * blocks.capacity + op.reduction * knobs["pixels"] * weight_bytes)
+        # Short stretches of each pixel defeat the prefetcher, unless their neighbours are still in the cache.
+        stretch = filters.width * (1 if knobs["order"] == 0 else blocks.capacity)
+        if stretch < op.filters:
+            revisit = task if knobs["order"] == 0 and blocks.number == 1 else everything
+            moved = output + window * tasks * (op.group_count > 1)
+            amounts["scattered"] = moved * min(revisit / self.target.l2_bytes, 2) * 64 / (64 + stretch * self.itemsize)

@@ -1,0 +1,132 @@
+"""The part of an NHWC input that one task reads, in place or as a staged copy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tvm import te
+
+from tvmops.compute.arithmetic import Conversion
+from tvmops.compute.primitives import Expr, Tensor, select
+from tvmops.compute.staging import Placed, copy_pixels, copy_run
+from tvmops.compute.tiling import Tiles, clamp, power_of_two_below
+from tvmops.ops import Sweep
+from tvmops.ops.geometry import Extent
+from tvmops.schedules.cpu.spaces.facts import WindowAxis
+from tvmops.schedules.nests import vectorized
+from tvmops.schedules.program import Program, Stage
+
+
+class Stretch(NamedTuple):
+    """The outputs that a task covers along one axis."""
+
+    layout: WindowAxis
+    first: Extent
+    count: Extent
+
+    @property
+    def sweep(self) -> Sweep:
+        return self.layout.sweep
+
+    def source(self, position: Expr) -> Expr:
+        """The input coordinate of a staged position."""
+        sweep = self.sweep
+        if self.layout.is_expanded:
+            position = position // sweep.taps * sweep.stride + position % sweep.taps * sweep.dilation
+        return self.first * sweep.stride - sweep.before + position
+
+
+class Window(NamedTuple):
+    """Where `tensor` has the first tap of output pixel (y, x), and the steps from there, in elements."""
+
+    tensor: Tensor
+    start: Callable[[Expr, Expr], Expr]
+    line_step: Extent  # to the next output row
+    pixel_step: int  # to the next output column
+    row_step: Extent  # to the next row of taps
+    column_step: int  # to the next column of taps
+
+
+def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
+    image = source.image
+    pitch, channels = image.width * image.channel_stride, image.channel_stride
+
+    def start(y: Expr, x: Expr) -> Expr:
+        return image.offset(n, rows.position(y, 0), columns.position(x, 0), 0)
+
+    steps = rows.stride * pitch, columns.stride * channels, rows.dilation * pitch, columns.dilation * channels
+    return Window(source.tensor, start, *steps)
+
+
+def copy_any_run(
+    stage: Stage, length: Extent, lanes: int, value: Callable[[Expr], Expr], into: Tensor, start: Expr
+) -> None:
+    """`into[start + i] = value(i)` for i below `length`, in vectors unless it is shorter than one."""
+    if isinstance(length, int):
+        if length > 0:
+            tiles = Tiles(length, power_of_two_below(min(lanes, length)))
+            stage.emit(copy_run(tiles.number, tiles, value, into, start), vectorized)
+        return
+    for tiles, applies in ((Tiles(length, lanes), length >= lanes), (Tiles(length, 1), length < lanes)):
+        with stage.when(applies):
+            stage.emit(copy_run(stage.let(tiles.number), tiles, value, into, start), vectorized)
+
+
+def staged(
+    program: Program,
+    stage: Stage,
+    source: Placed,
+    conversion: Conversion,
+    n: Expr,
+    rows: Stretch,
+    columns: Stretch,
+    first_channel: Expr,
+    channels: int,
+) -> Window:
+    """Copies the task's part of the input, with its padding, to the thread's scratch."""
+    image, pitch = source.image, stage.let(columns.layout.capacity * channels)
+    # The last word of a run may pass the end, where it meets zero weights.
+    size = rows.layout.capacity * columns.layout.capacity * channels + 4
+    copy = program.buffer("scratch", "window", (size,), conversion.dtype)
+    lanes = program.target.vector_bytes // conversion.itemsize
+    width = stage.let(columns.layout.positions(columns.count))
+
+    with stage.loop(stage.let(rows.layout.positions(rows.count))) as row:
+        y, start = stage.let(rows.source(row)), stage.let(row * pitch)
+        row_inside = te.all(y >= 0, y < image.height)
+        # Where pixels lie side by side in both buffers, those inside the input are one run. The rest go one by one.
+        skipped = run = 0
+        if channels == image.channel_stride and not columns.layout.is_expanded:
+            left = columns.source(0)
+            skipped = stage.let(clamp(-left, 0, width))
+            run = stage.let(select(row_inside, clamp(image.width - left, skipped, width) - skipped, 0))
+            offset = stage.let(image.offset(n, y, left + skipped, 0))
+            copy_any_run(
+                stage,
+                stage.let(run * channels),
+                lanes,
+                lambda i: conversion(source.tensor[offset + i]),
+                copy,
+                start + skipped * channels,
+            )
+
+        def position(pixel: Expr) -> Expr:
+            return select(pixel < skipped, pixel, pixel + run)
+
+        def origin(pixel: Expr) -> tuple[Expr, Expr]:
+            x = columns.source(position(pixel))
+            return te.all(row_inside, x >= 0, x < image.width), image.offset(n, y, x, first_channel)
+
+        tiles = Tiles(channels, power_of_two_below(min(lanes, channels)))
+        count = stage.let(width - run)
+        pixels = copy_pixels(source.tensor, conversion, count, tiles, origin, copy, lambda i: start + position(i) * channels)
+        stage.emit(pixels, vectorized)
+
+    line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels
+    return Window(
+        copy,
+        lambda y, x: (y - rows.first) * line_step + (x - columns.first) * pixel_step,
+        line_step,
+        pixel_step,
+        rows.layout.position(0, 1) * pitch,
+        columns.layout.position(0, 1) * channels,
+    )

@@ -1,0 +1,103 @@
+"""Schedules for tiles, and the step from a scheduled TE tile to a statement in a stage."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import tvm_ffi
+from tvm import s_tir, te, tirx
+
+from tvmops.compute.primitives import Expr, Scatter, Tensor
+
+# Arranges the loops of one tensor of a tile.
+Schedule = Callable[[s_tir.Schedule, Tensor], None]
+
+
+def serial(_schedule: s_tir.Schedule, _tensor: Tensor) -> None:
+    """Plain loops, for work that is done once."""
+
+
+def vectorized(schedule: s_tir.Schedule, tensor: Tensor) -> None:
+    """Plain loops around a vector along the last axis."""
+    registers(rolled=[axis.var.name for axis in (*tensor.op.axis, *tensor.op.reduce_axis)])(schedule, tensor)
+
+
+def registers(rolled: Collection[str] = (), order: Sequence[str] = ()) -> Schedule:
+    """The last axis is a vector and the others are unrolled, so that the tensor can live in registers.
+
+    Axes that are named in `rolled` stay loops. Reduction axes go outside, unless `order` lists the tensor's axes.
+    """
+
+    def apply(schedule: s_tir.Schedule, tensor: Tensor) -> None:
+        name, spatial, reduced = tensor.op.name, list(tensor.op.axis), list(tensor.op.reduce_axis)
+        loops = dict(zip((axis.var.name for axis in spatial + reduced), schedule.get_loops(name), strict=True))
+        lanes = loops.pop(spatial[-1].var.name)
+        names = list(order) if set(order) == set(loops) else [axis.var.name for axis in reduced + spatial[:-1]]
+        if reduced:
+            schedule.reorder(*(loops[axis] for axis in names), lanes)
+        for axis in names:
+            if axis not in rolled:
+                schedule.unroll(loops[axis])
+        schedule.vectorize(lanes)
+        if reduced:
+            schedule.decompose_reduction(name, loops[names[0]])
+
+    return apply
+
+
+def _tensors(result: Tensor) -> list[Tensor]:
+    """Everything that `result` is computed from, producers first. Unlike TE's own walk, this sees starting values."""
+    found: dict[Any, Tensor] = {}
+
+    def visit(tensor: Tensor) -> None:
+        if tensor.op in found:
+            return
+        if isinstance(tensor.op, te.ComputeOp):
+            sources = list(tensor.op.input_tensors)
+            if tensor.op.reduce_axis:
+                start = tensor.op.body[0].combiner.identity_element[0]
+                sources += te.compute((1,), lambda _: start).op.input_tensors
+            for source in sources:
+                visit(source)
+        found[tensor.op] = tensor
+
+    visit(result)
+    return list(found.values())
+
+
+def lower_nest(
+    scatter: Scatter, schedule: Schedule, variables: Sequence[Expr], pointer: Callable[[Tensor], Expr]
+) -> Any:
+    """The tile's loops, with its intermediates on the stack and its stores sent to their places."""
+    tensors = _tensors(scatter.values)
+    function = te.create_prim_func([*tensors, *variables])
+    scheduled = s_tir.Schedule(function, enable_check=False)
+    for tensor in tensors:
+        if isinstance(tensor.op, te.ComputeOp):
+            schedule(scheduled, tensor)
+    module = scheduled.mod
+    for step in ("LowerInitBlock", "ConvertBlocksToOpaque", "LowerOpaqueBlock"):
+        module = getattr(s_tir.transform, step)()(module)
+    function = module["main"]
+    *buffers, result = function.params[: len(tensors)]
+    destination = tirx.decl_buffer(scatter.into.shape, scatter.into.dtype, scatter.into.op.name)
+
+    def redirect(store: tirx.BufferStore) -> Any:
+        if not store.buffer.same_as(result):
+            return store
+        placed = tirx.BufferStore(destination, store.value, list(scatter.place(*store.indices)))
+        return tirx.IfThenElse(tirx.convert(scatter.where(*store.indices)), placed, None) if scatter.where else placed
+
+    body = tvm_ffi.structural_map(function.body, (tirx.BufferStore, redirect))
+    # The function has its own copies of the variables.
+    bindings = [
+        tirx.Bind(own, outer)
+        for own, outer in zip(function.params[len(tensors) :], variables, strict=True)
+        if not own.same_as(outer)
+    ]
+    declarations = [
+        tirx.AllocBuffer(buffer)
+        if isinstance(tensor.op, te.ComputeOp)
+        else tirx.DeclBuffer(buffer, data=pointer(tensor))
+        for tensor, buffer in zip(tensors, buffers, strict=False)
+    ]
+    return tirx.SeqStmt([*bindings, *declarations, tirx.DeclBuffer(destination, data=pointer(scatter.into)), body])

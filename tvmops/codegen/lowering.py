@@ -1,0 +1,152 @@
+"""Compiles an operator with one config to object code that needs no TVM at run time."""
+
+import importlib
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from tvmops.codegen.manifest import ALIGNMENT, CompiledKernel, Pointer, Region, StageCall
+from tvmops.codegen.manifest import Path as KernelPath
+from tvmops.codegen.sizes import c_size, largest
+from tvmops.ops import Operator
+from tvmops.ops.base import check_size
+from tvmops.ops.geometry import Extent, round_up
+from tvmops.schedules import Config, check_config, space_of
+from tvmops.schedules.cpu.instructions import expand_picks, select_instructions
+from tvmops.schedules.program import Program, Stage
+from tvmops.targets import Target
+
+# The schedules have vectorized and unrolled all that should be. LLVM's own attempts only cost time and registers.
+_LLVM_OPTIONS = [
+    "-unroll-threshold:uint=0",
+    "-unroll-runtime:bool=0",
+    "-force-vector-width:uint=1",
+    "-force-vector-interleave:uint=1",
+]
+
+
+def _llvm_target(target: Target) -> tvm.target.Target:
+    # A baseline CPU with the listed features: the real CPU's name would switch on features that nothing checks for.
+    description = {
+        "kind": "llvm",
+        "mtriple": target.triple,
+        "mcpu": {"x86_64": "x86-64", "aarch64": "generic", "armv7": "generic"}[target.arch],
+        "mattr": [f"+{feature}" for feature in sorted(target.features | _TUNING[target.arch])],
+        "opt-level": 2,
+        "cl-opt": _LLVM_OPTIONS,
+    }
+    return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
+
+
+_TUNING = {"x86_64": {"fast-variable-perlane-shuffle"}, "aarch64": set(), "armv7": set()}
+
+
+def _programs(op: Operator, target: Target, config: Config, resizable: bool) -> list[Program]:
+    check_config(op, target, config)
+    schedule = importlib.import_module(f"tvmops.schedules.cpu.{config.algorithm}")
+    shape = [tirx.Var(name, "int32") for name in ("batch", "height", "width")] if resizable else []
+    programs: list[Program] = []
+    while not programs or programs[-1].requirements:
+        programs.append(Program(op, target, shape, narrow=bool(programs)))
+        schedule.build(programs[-1], space_of(op, target, config), dict(config.knobs))
+    return programs
+
+
+def _functions(programs: Sequence[Program], prefix: str) -> dict[str, Stage]:
+    """Every program packs alike, so only the first one's packing is kept."""
+    stages = [*programs[0].packing, *(stage for program in programs for stage in program.stages)]
+    return {f"{prefix}_{number}_{stage.name}": stage for number, stage in enumerate(stages)}
+
+
+def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
+    """Only the passes that these functions need. TVM's own pipeline simplifies unrolled code, which takes seconds."""
+    llvm = _llvm_target(target)
+    attributes = {"calling_conv": 1, "tirx.noalias": True, "target": llvm}
+    module = tvm.IRModule(
+        {name: stage.function.with_attr(attributes | {"global_symbol": name}) for name, stage in stages.items()}
+    )
+
+    def rewrite(step: Any) -> Any:
+        return tirx.transform.Apply(lambda function: function.with_body(step(function.body, target)))
+
+    for step in (
+        tirx.transform.FlattenBuffer(),
+        tirx.transform.VectorizeLoop(),
+        rewrite(select_instructions),
+        tirx.transform.UnrollLoop(),
+        rewrite(expand_picks),
+        tirx.transform.LowerIntrin(),
+    ):
+        module = step(module)
+    return module
+
+
+def _generate(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
+    return tvm.get_global_func("target.build.llvm")(module, _llvm_target(target))
+
+
+def _lay_out(program: Program) -> tuple[dict[str, Extent], dict[str, Extent]]:
+    """The offset of each buffer in its region, and the size of each region."""
+    offsets, ends = {}, dict.fromkeys(get_args(Region), 0)
+    for name, home in program.homes.items():
+        offsets[name] = ends[home.region]
+        if isinstance(home.elements, int):
+            check_size(f"a buffer of {program.op}", home.elements)
+        if home.region in ("constants", "packed", "shared", "scratch"):
+            elements = home.elements if isinstance(home.elements, int) else tirx.Cast("int64", home.elements)
+            ends[home.region] += round_up(elements * np.dtype(home.dtype).itemsize, ALIGNMENT)
+    return offsets, ends
+
+
+def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, resizable: bool = False) -> CompiledKernel:
+    programs = _programs(op, target, config, resizable)
+    stages = _functions(programs, prefix)
+    with tempfile.TemporaryDirectory() as folder:
+        _generate(_lower(stages, target), target).write_to_file(f"{folder}/kernel.o")
+        object_code = Path(folder, "kernel.o").read_bytes()
+    symbols = {stage: symbol for symbol, stage in stages.items()}
+
+    def calls(program: Program, chosen: Sequence[Stage]) -> tuple[StageCall, ...]:
+        offsets = _lay_out(program)[0]
+        pointers = {name: Pointer(cast(Region, program.homes[name].region), c_size(at)) for name, at in offsets.items()}
+        return tuple(StageCall(symbols[s], tuple(pointers[name] for name in s.pointers), c_size(s.tasks)) for s in chosen)
+
+    def path(program: Program) -> KernelPath:
+        sizes = _lay_out(program)[1]
+        condition = c_size(tirx.all(*program.requirements)) if program.requirements else 1
+        return KernelPath(condition, calls(program, program.stages), c_size(sizes["shared"]), c_size(sizes["scratch"]))
+
+    first = programs[0]
+    offsets, sizes = _lay_out(first)
+    constants = bytearray(sizes["constants"])
+    for name, values in first.tables.items():
+        constants[offsets[name] : offsets[name] + values.nbytes] = values.tobytes()
+    return CompiledKernel(
+        op=op,
+        target=target,
+        config=config,
+        resizable=resizable,
+        object_code=object_code,
+        constants=bytes(constants),
+        packed_bytes=max(sizes["packed"], ALIGNMENT),
+        packing=calls(first, first.packing),
+        paths=tuple(map(path, programs)),
+        output_height=c_size(first.output.height),
+        output_width=c_size(first.output.width),
+        input_size=c_size(first.input.size),
+        output_size=c_size(first.output.size),
+        largest_buffer=largest([home.elements for program in programs for home in program.homes.values()]),
+    )
+
+
+def describe(op: Operator, target: Target, config: Config, form: Literal["tir", "llvm", "asm"]) -> str:
+    """The kernel as scheduled TIR, as LLVM IR or as assembly."""
+    stages = _functions(_programs(op, target, config, resizable=False), "kernel")
+    if form == "tir":
+        return tvm.IRModule({name: stage.function for name, stage in stages.items()}).script()
+    return _generate(_lower(stages, target), target).inspect_source({"llvm": "ll", "asm": "asm"}[form])

@@ -1,0 +1,187 @@
+"""What a convolution does to single numbers, for each dtype. The tile computations are written over this."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tvm import te, tirx
+
+from tvmops.compute.activations import activate
+from tvmops.compute.formats import FLOAT, Format
+from tvmops.compute.primitives import Expr, bits_as, cast, constant, dot, saturating_add
+from tvmops.compute.requantize import Requantizer
+from tvmops.ops import Activated, Convolution, FixedPoint, Quant
+
+# Gives the int32 values that `Arithmetic.parameters` made for one output channel.
+Parameters = Callable[[int], Expr]
+
+
+class Conversion(NamedTuple):
+    """How input elements become operands, and which operand stands for padding."""
+
+    dtype: str
+    offset: int = 0
+    zero_point: int = 0
+
+    def __call__(self, element: Expr) -> Expr:
+        if not self.offset:
+            return cast(element, self.dtype)
+        return cast(cast(element, "int16") - tirx.const(self.offset, "int16"), self.dtype)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def padding(self) -> Expr:
+        return tirx.const(self.zero_point - self.offset, self.dtype)
+
+
+def to_output(op: Activated, value: Expr) -> Expr:
+    """Narrows a finished float32, or an integer that lacks its zero point and clamp, to the operator's dtype."""
+    if op.is_float:
+        return cast(value, op.dtype)
+    low, high = op.integer_bounds
+    if isinstance(op.quant, FixedPoint):
+        return cast(_clamp(value, low, high), op.dtype)
+    assert op.quant is not None
+    # Each step is one saturating instruction on twice as many lanes as the step before.
+    limits = np.iinfo(op.dtype)
+    half = cast(_clamp(value, -(2**15), 2**15 - 1), "int16")
+    half = saturating_add(half, constant(op.quant.output_zero_point, half)) if op.quant.output_zero_point else half
+    byte = cast(_clamp(half, limits.min, limits.max), op.dtype)
+    return byte if (low, high) == (limits.min, limits.max) else _clamp(byte, low, high)
+
+
+def _clamp(value: Expr, low: int, high: int) -> Expr:
+    return te.max(te.min(value, constant(high, value)), constant(low, value))
+
+
+def requantizer(op: Activated, largest_ratio: float) -> Requantizer:
+    assert isinstance(op.quant, Quant)
+    return Requantizer(op.quant.rounding, op.integer_bounds[1] - op.quant.output_zero_point, largest_ratio)
+
+
+class Arithmetic:
+    """The float dtypes: multiply and add in float32, starting from the bias."""
+
+    # Whether sums need the plain sum of their inputs too, which is then computed as one more filter, of ones.
+    needs_input_sums = False
+
+    def __init__(self, op: Convolution, format: Format) -> None:
+        self.op, self.format = op, format
+        self.conversion = Conversion(format.operand)
+
+    def weight(self, element: Expr) -> Expr:
+        return cast(element, self.format.weight)
+
+    def word(self, elements: Sequence[Expr]) -> Expr:
+        """`depth` operands or weights as one word, the first in the lowest bits."""
+        if len(elements) == 1:
+            return elements[0]
+        bits = 32 // len(elements)
+        first, *rest = (cast(cast(element, f"uint{bits}"), "uint32") for element in elements)
+        for position, element in enumerate(rest, 1):
+            first |= element << constant(position * bits, element)
+        return bits_as(first, "int32")
+
+    def product(self, operand: Expr, weight: Expr) -> Expr:
+        return operand * weight
+
+    def add(self, total: Expr, product: Expr) -> Expr:
+        return total + product
+
+    @property
+    def zero(self) -> Expr:
+        return tirx.const(0, self.format.accumulator)
+
+    def parameters(self, bias: Expr, weight_sum: Expr, ratio: Expr) -> list[Expr]:
+        """The int32 values that `start` and `finish` need of one output channel.
+
+        Quantized operators also give the sum of its weights, less their zero point, and its scale ratio.
+        """
+        return [bits_as(cast(bias, "float32"), "int32")]
+
+    def start(self, parameters: Parameters) -> Expr:
+        return bits_as(parameters(0), self.format.accumulator)
+
+    def finish(self, total: Expr, parameters: Parameters, input_sum: Expr = None) -> Expr:
+        """What `to_output` takes."""
+        return activate(self.op.activation, total)
+
+
+class _FixedPoint(Arithmetic):
+    def product(self, operand: Expr, weight: Expr) -> Expr:
+        assert isinstance(self.op.quant, FixedPoint)
+        bits = self.op.quant.fractional_bits
+        return (operand * weight + constant(1 << (bits - 1), operand)) >> constant(bits, operand)
+
+    def add(self, total: Expr, product: Expr) -> Expr:
+        return saturating_add(total, product)
+
+    def parameters(self, bias: Expr, weight_sum: Expr, ratio: Expr) -> list[Expr]:
+        return [cast(bias, "int32")]
+
+    def start(self, parameters: Parameters) -> Expr:
+        return self.zero
+
+    def finish(self, total: Expr, parameters: Parameters, input_sum: Expr = None) -> Expr:
+        return saturating_add(total, cast(parameters(0), self.format.accumulator))
+
+
+class _Quantized(Arithmetic):
+    """Operands keep their zero point, which is folded into the bias. Bytes shift by 128 to fit their signedness."""
+
+    def __init__(self, op: Convolution, format: Format, centred_inputs: bool) -> None:
+        super().__init__(op, format)
+        assert isinstance(op.quant, Quant)
+        self.quant = op.quant
+        self.requantizer = requantizer(op, float(op.quant.ratios().max()))
+        is_bytes = format.operand_bytes == 1
+        offset = np.iinfo(op.dtype).min - np.iinfo(format.operand).min if is_bytes else 0
+        zero_point = op.quant.input_zero_point
+        self.conversion = Conversion(format.operand, zero_point if centred_inputs else offset, zero_point)
+        self.weight_offset = np.iinfo(op.weights_dtype).min + 128 if is_bytes else op.quant.weight_zero_point
+        self.needs_input_sums = self.weight_offset != op.quant.weight_zero_point
+
+    def weight(self, element: Expr) -> Expr:
+        return cast(cast(element, "int32") - self.weight_offset, self.format.weight)
+
+    def product(self, operand: Expr, weight: Expr) -> Expr:
+        if self.format == FLOAT:
+            return operand * weight
+        if self.format.depth > 1:
+            return dot(self.format.operand, operand, weight)
+        return cast(cast(operand, "int32") * cast(weight, "int32"), "uint32")
+
+    def parameters(self, bias: Expr, weight_sum: Expr, ratio: Expr) -> list[Expr]:
+        kept_zero_point = self.conversion.zero_point - self.conversion.offset
+        bias = cast(cast(bias, "int64") - weight_sum * kept_zero_point, "int32")
+        scaling = self.requantizer.parameters(ratio)
+        if self.format != FLOAT:
+            return [bias, *scaling]
+        # Both parts are exact in float32, so their final sum is rounded once, as the integer sum would be.
+        low, high = bias & 255, bias & -256
+        high = bits_as(cast(high, "float32"), "int32") if self.quant.rounding == "fp32" else high
+        return [bits_as(cast(low, "float32"), "int32"), high, *scaling]
+
+    def finish(self, total: Expr, parameters: Parameters, input_sum: Expr = None) -> Expr:
+        if self.format != FLOAT:
+            if self.needs_input_sums:
+                excess = self.weight_offset - self.quant.weight_zero_point
+                total += input_sum * constant(excess % 2**32, input_sum)
+            total = cast(total, "int32")
+        elif self.quant.rounding == "fp32":
+            total += bits_as(parameters(1), "float32")
+        else:
+            total = cast(total, "int32") + parameters(1)
+        first = 2 if self.format == FLOAT else 1
+        count = len(self.requantizer.parameters(tirx.const(1, "float64")))
+        return self.requantizer.apply(total, [parameters(first + i) for i in range(count)])
+
+
+def arithmetic_for(op: Convolution, format: Format, centred_inputs: bool = False) -> Arithmetic:
+    """With `centred_inputs`, operands have no zero point left, so padding is 0."""
+    if isinstance(op.quant, Quant):
+        return _Quantized(op, format, centred_inputs)
+    return _FixedPoint(op, format) if op.quant else Arithmetic(op, format)

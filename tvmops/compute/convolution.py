@@ -1,0 +1,131 @@
+"""A register tile of a convolution with vectors along the output channels: pixels × vectors × lanes.
+
+Dense, grouped and depthwise convolution and Winograd's products all use it. They differ in where operands lie.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tvm import te
+
+from tvmops.compute.arithmetic import Arithmetic, Parameters, to_output
+from tvmops.compute.packing import Reduction
+from tvmops.compute.primitives import Expr, Scatter, Tensor, fold, pick
+from tvmops.compute.tiling import FilterTiles
+from tvmops.ops.geometry import Extent
+
+# read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
+# tile's first group. It returns the result as an operand.
+Reader = Callable[[Expr, Expr, Expr, Expr, Callable[[Expr], Expr]], Expr]
+
+
+@dataclass(frozen=True)
+class FilterTile:
+    """One tile of output channels, with its packed weights and its columns of the parameter table."""
+
+    arithmetic: Arithmetic
+    tiles: FilterTiles
+    reduction: Reduction
+    weights: Tensor
+    table: Tensor
+    number: Expr
+    first_channel: Expr
+
+    def parameters(self, vector: Expr, lane: Expr) -> Parameters:
+        return lambda index: self.table[index, self.first_channel + vector * self.tiles.lanes + lane]
+
+    def start(self, vector: Expr, lane: Expr) -> Expr:
+        """What a sum of this lane starts from. The sum of the inputs starts from 0."""
+        value = self.arithmetic.start(self.parameters(vector, lane))
+        if not self.arithmetic.needs_input_sums:
+            return value
+        return te.if_then_else(vector < self.tiles.vectors, value, self.arithmetic.zero)
+
+
+def tile_sums(
+    tile: FilterTile,
+    pixels: int,
+    read: Reader,
+    start: Callable[[Expr, Expr], Expr],
+    rows: tuple[Extent, Extent],
+    chunk: int,
+    by_lane: bool,
+) -> Tensor:
+    """Sums over `rows`, given as (first, count), in chunks of words. With `by_lane`, one load fetches a whole chunk."""
+    arithmetic, tiles, reduction = tile.arithmetic, tile.tiles, tile.reduction
+    depth, first_row = reduction.depth, rows[0]
+
+    def operand(pixel: Expr, row: Expr, run: Expr, first: Expr, offset: Expr, size: int, v: Expr, lane: Expr) -> Expr:
+        if not tiles.spans_groups:
+            if by_lane:
+                return read(pixel, row, run, first * depth, lambda load: pick(load, size * depth, offset, depth))
+            word = (lambda load: pick(load, depth, 0, depth)) if depth > 1 else (lambda load: load)
+            return read(pixel, row, run, (first + offset) * depth, word)
+        window = tiles.vector_groups * reduction.length
+        lane_start = lane // tiles.group_outputs * reduction.length
+        if size < reduction.length or reduction.length == tiles.group_outputs == 1:
+            return read(pixel, row, run, v * window + lane_start + first + offset, lambda load: load)
+        return read(pixel, row, run, v * window, lambda load: pick(load, window, lane_start + offset))
+
+    def part(begin: int, chunks: int, size: int, before: Tensor | None) -> Tensor:
+        extents = {"row": rows[1], "run": reduction.runs, "chunk": chunks, "word": size}
+        row, run, index, offset = axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+
+        def total(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+            first = begin + index * size
+            value = operand(pixel, first_row + row, run, first, offset, size, vector, lane)
+            weight = tile.weights[tile.number, first_row + row, run, first + offset, vector, lane]
+            initial = start(vector, lane) if before is None else before[pixel, vector, lane]
+            return fold(arithmetic.add, initial, arithmetic.product(value, weight), axes)
+
+        return te.compute((pixels, *tile.weights.shape[-2:]), total, name="sums" if before is None else "last_sums")
+
+    chunks, rest = divmod(reduction.words, chunk)
+    sums = part(0, chunks, chunk, None)
+    return part(chunks * chunk, 1, rest, sums) if rest else sums
+
+
+def finish_tile(
+    tile: FilterTile,
+    pixels: int,
+    total: Callable[[Expr, Expr, Expr], Expr],
+    output: Tensor,
+    offset: Callable[[Expr], Expr],
+    where: Callable[[Expr], Expr] | None = None,
+) -> Scatter:
+    """Applies the epilogue to `total(pixel, vector, lane)` and stores each pixel's channels from `offset(pixel)`."""
+    arithmetic, tiles = tile.arithmetic, tile.tiles
+
+    def finish(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+        input_sum = total(pixel, tiles.vectors, lane) if arithmetic.needs_input_sums else None
+        return arithmetic.finish(total(pixel, vector, lane), tile.parameters(vector, lane), input_sum)
+
+    finished = te.compute((pixels, tiles.vectors, tiles.lanes), finish, name="finished")
+    return store_rows(arithmetic, finished, tiles.width, output, lambda pixel: offset(pixel) + tile.first_channel, where)
+
+
+def store_rows(
+    arithmetic: Arithmetic,
+    finished: Tensor,
+    width: int,
+    output: Tensor,
+    offset: Callable[..., Expr],
+    where: Callable[..., Expr] | None = None,
+) -> Scatter:
+    """Narrows and stores the first `width` elements of each row of `finished`, which is (..., vectors, lanes)."""
+    *rows, vectors, lanes = (int(extent) for extent in finished.shape)
+    # Whole vectors of floats are stored as they are. Integers narrow best from several vectors at once.
+    piece = lanes if arithmetic.op.is_float and width == vectors * lanes else width
+
+    def narrow(*index: Expr) -> Expr:
+        *row, part, element = index
+        position = part * piece + element
+        return to_output(arithmetic.op, finished[(*row, position // lanes, position % lanes)])
+
+    values = te.compute((*rows, width // piece, piece), narrow, name="stored")
+    return Scatter(
+        values,
+        output,
+        lambda *index: (offset(*index[:-2]) + index[-2] * piece + index[-1],),
+        (lambda *index: where(*index[:-2])) if where else None,
+    )

@@ -1,0 +1,36 @@
+"""The number formats in which a convolution multiplies and sums."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Format(NamedTuple):
+    """Inputs and weights are converted to these dtypes. `depth` neighbours of each form a word, and multiply at once."""
+
+    operand: str
+    weight: str
+    accumulator: str
+    depth: int = 1
+
+    @property
+    def operand_bytes(self) -> int:
+        return np.dtype(self.operand).itemsize
+
+    @property
+    def operand_word(self) -> str:
+        return self.operand if self.depth == 1 else "int32"
+
+    @property
+    def weight_word(self) -> str:
+        return self.weight if self.depth == 1 else "int32"
+
+
+# Also serves quantized operators whose sums stay below 2^24, where float32 is exact.
+FLOAT = Format("float32", "float32", "float32")
+# Quantized sums are unsigned because they may wrap on the way to a result that fits.
+WIDENING = Format("int16", "int16", "uint32")
+PAIRS = Format("int16", "int16", "uint32", depth=2)
+SIGNED_BYTES = Format("int8", "int8", "uint32", depth=4)
+MIXED_BYTES = Format("uint8", "int8", "uint32", depth=4)
+FIXED = {"int8": Format("int16", "int16", "int16"), "int16": Format("int32", "int32", "int32")}

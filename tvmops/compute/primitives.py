@@ -1,0 +1,159 @@
+"""Scalar operations that targets have special instructions for, and the form in which a tile is handed over.
+
+Each operation is an opaque call that TVM vectorizes like any other. A schedule then replaces it with an
+instruction, or with its plain meaning from `MEANINGS`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tvm import ir, te, tirx
+
+Expr = Any
+Tensor = Any
+PREFIX = "tvmops."
+
+
+class Scatter(NamedTuple):
+    """`into[place(*i)] = values[i]`, wherever `where(*i)` holds. TE itself can only gather."""
+
+    values: Tensor
+    into: Tensor
+    place: Callable[..., Sequence[Expr]]
+    where: Callable[..., Expr] | None = None
+
+
+def dtype_of(value: Expr) -> str:
+    return str(tirx.convert(value).ty.dtype)
+
+
+def lanes_in(value: Expr) -> int:
+    return int(dtype_of(value).partition("x")[2] or 1)
+
+
+def retyped(value: Expr, dtype: str) -> str:
+    """`dtype` with as many lanes as `value`."""
+    _, times, lanes = dtype_of(value).partition("x")
+    return dtype + times + lanes
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return tirx.convert(value).astype(retyped(value, dtype))
+
+
+def bits_as(value: Expr, dtype: str) -> Expr:
+    return tirx.reinterpret(retyped(value, dtype), tirx.convert(value))
+
+
+def constant(value: float, like: Expr) -> Expr:
+    """A scalar of the element type of `like`."""
+    return tirx.const(value, dtype_of(like).partition("x")[0])
+
+
+def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+    """Evaluates both sides, so it vectorizes. `te.if_then_else` is the one that guards a load."""
+    if isinstance(condition, bool):
+        return chosen if condition else otherwise
+    return tirx.Select(*(tirx.convert(part) for part in (condition, chosen, otherwise)))
+
+
+def one_of(index: Expr, options: Sequence[Expr]) -> Expr:
+    """`options[index]`, as selects that fold away once the loop over `index` is unrolled."""
+    result = options[-1]
+    for position in range(len(options) - 2, -1, -1):
+        result = select(index == position, options[position], result)
+    return result
+
+
+def fold(
+    combine: Callable[[Expr, Expr], Expr], start: Expr, term: Expr, axes: Sequence[tirx.IterVar]
+) -> Expr:
+    """A reduction from any starting value. `te.sum` has `init`, but `create_prim_func` drops it silently."""
+    return te.comm_reducer(lambda total, next_: combine(total, next_), lambda _: start)(term, axis=list(axes))
+
+
+def _call(name: str, dtype: str, *arguments: Expr) -> Expr:
+    return tirx.call_intrin(dtype, PREFIX + name, *map(tirx.convert, arguments))
+
+
+def dot(operand: str, inputs: Expr, weights: Expr) -> Expr:
+    """The sum of products of the elements that two int32 words hold: `operand` inputs by signed weights."""
+    return _call(f"dot_{operand}", "uint32", inputs, weights)
+
+
+def saturating_add(a: Expr, b: Expr) -> Expr:
+    return _call("saturating_add", dtype_of(a), a, b)
+
+
+def at_least(value: Expr, bound: Expr) -> Expr:
+    """The maximum. A NaN `value` passes, which `te.max` does not promise."""
+    return _call("at_least", dtype_of(value), value, bound)
+
+
+def at_most(value: Expr, bound: Expr) -> Expr:
+    return _call("at_most", dtype_of(value), value, bound)
+
+
+def nearest_integer(value: Expr) -> Expr:
+    """A float32 below 2^22 as int32, ties to even. Anything below -2^22 gives -2^22 or less."""
+    return _call("nearest_integer", "int32", value)
+
+
+def high_product(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
+    """`(a × multiplier + nudge) >> 31` of int32 values, where the multiplier is not negative."""
+    return _call("high_product", "int32", a, multiplier, nudge)
+
+
+def pick(first: Expr, length: int, index: Expr, depth: int = 1) -> Expr:
+    """Word `index` of the `length` elements that start at the load `first`. A word is `depth` elements.
+
+    Once loops are unrolled, the index of each lane must be a constant. The elements are then loaded as whole vectors
+    and shuffled, where TVM would load each lane alone.
+    """
+    first = tirx.convert(first)
+    return _call("pick", dtype_of(first) if depth == 1 else "int32", first, length, depth, index)
+
+
+def _dot_meaning(operand: str, bits: int) -> Callable[[Expr, Expr], Expr]:
+    def meaning(inputs: Expr, weights: Expr) -> Expr:
+        products = (
+            cast(cast(inputs >> shift, operand), "int32") * cast(cast(weights >> shift, f"int{bits}"), "int32")
+            for shift in range(0, 32, bits)
+        )
+        first, *rest = (cast(product, "uint32") for product in products)
+        return sum(rest, first)
+
+    return meaning
+
+
+def _saturating_add_meaning(a: Expr, b: Expr) -> Expr:
+    dtype = dtype_of(a).partition("x")[0]
+    limit = 1 << (int(dtype.removeprefix("int")) - 1)
+    total = cast(a, "int64") + cast(b, "int64")
+    return cast(te.max(te.min(total, constant(limit - 1, total)), constant(-limit, total)), dtype)
+
+
+def _nearest_integer_meaning(value: Expr) -> Expr:
+    # Adding 1.5 × 2^23 leaves the rounded integer in the low bits of the mantissa.
+    return bits_as(te.max(value, -(2.0**22)) + 12582912.0, "int32") - 0x4B400000
+
+
+def _high_product_meaning(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
+    return cast((cast(a, "int64") * cast(multiplier, "int64") + cast(nudge, "int64")) >> 31, "int32")
+
+
+MEANINGS: dict[str, Callable[..., Expr]] = {
+    "dot_int16": _dot_meaning("int16", 16),
+    "dot_int8": _dot_meaning("int8", 8),
+    "dot_uint8": _dot_meaning("uint8", 8),
+    "saturating_add": _saturating_add_meaning,
+    "at_least": lambda value, bound: select(value < bound, bound, value),
+    "at_most": lambda value, bound: select(value > bound, bound, value),
+    "nearest_integer": _nearest_integer_meaning,
+    "high_product": _high_product_meaning,
+}
+
+for _name in (*MEANINGS, "pick"):
+    ir.register_op_attr(PREFIX + _name, "TVectorizable", True)
+    ir.register_op_attr(PREFIX + _name, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
+    ir.register_op_attr(PREFIX + _name, "TScriptPrinterName", _name)

@@ -1,0 +1,46 @@
+"""Copies of the input that a task makes for itself: padded, converted to operands, and small enough for its cache."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tvm import te
+
+from tvmops.compute.arithmetic import Conversion
+from tvmops.compute.primitives import Expr, Scatter, Tensor
+from tvmops.compute.tiling import Tiles
+from tvmops.ops import Image
+from tvmops.ops.geometry import Extent
+
+
+class Placed(NamedTuple):
+    """A flat buffer and the images in it."""
+
+    tensor: Tensor
+    image: Image
+
+
+def copy_run(
+    count: Extent, tiles: Tiles, value: Callable[[Expr], Expr], into: Tensor, start: Expr
+) -> Scatter:
+    """`into[start + i] = value(i)` over the first `count` tiles."""
+    values = te.compute((count, tiles.size), lambda tile, lane: value(tiles.start(tile) + lane), name="copied")
+    return Scatter(values, into, lambda tile, lane: (start + tiles.start(tile) + lane,))
+
+
+def copy_pixels(
+    source: Tensor,
+    conversion: Conversion,
+    count: Extent,
+    channels: Tiles,
+    origin: Callable[[Expr], tuple[Expr, Expr]],
+    into: Tensor,
+    start: Callable[[Expr], Expr],
+) -> Scatter:
+    """Copies or pads `count` pixels. `origin(pixel)` says whether it is inside the input, and where it starts there."""
+
+    def element(pixel: Expr, tile: Expr, lane: Expr) -> Expr:
+        inside, offset = origin(pixel)
+        return te.if_then_else(inside, conversion(source[offset + channels.start(tile) + lane]), conversion.padding)
+
+    values = te.compute((count, channels.number, channels.size), element, name="copied")
+    return Scatter(values, into, lambda pixel, tile, lane: (start(pixel) + channels.start(tile) + lane,))
