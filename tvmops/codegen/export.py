@@ -22,7 +22,7 @@ from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.ops.fields import boolean, choice, refuse
 from tvmops.schedules import Config
-from tvmops.targets import Target, get_target, host_model, usable_cores
+from tvmops.targets import Target, get_target, usable_cores
 
 # With fewer kernels, starting workers takes longer than it saves.
 _WORTH_A_POOL = 8
@@ -57,8 +57,6 @@ def export(
     threads, resizable = thread_count(threads), boolean("resizable", resizable)
     keys = _keys(ops)
     check_names(name, [key for key in keys if key is not None], toolchain)
-    if device_model is None and target == "native":
-        device_model = host_model()
 
     named, jobs = {}, []
     configs = [config] * len(keys) if isinstance(config, Config) else _spread("config", config, ops)

@@ -17,7 +17,7 @@ _C_TYPES = {"float32": "float", "float16": "uint16_t"}
 
 
 class Function(NamedTuple):
-    """`$name` in `parameters` is the library's name and `$group` the operator's, whose kernel is `$kernel` in `body`."""
+    """Its texts may use $name (the library's), $group (the operator's), $kernel and $weights (with the bias)."""
 
     result: str
     suffix: str

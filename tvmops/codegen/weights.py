@@ -81,10 +81,12 @@ def _check_accumulator(op: Convolution, weights: np.ndarray, bias: np.ndarray | 
     """The test that packing makes on the device, made here so that an export for another machine fails at once."""
     if not isinstance(op.quant, Quant):
         return
-    limits, zero_point = np.iinfo(op.dtype), op.quant.input_zero_point
-    reach = max(limits.max - zero_point, zero_point - limits.min)
-    magnitudes = np.abs(weights.astype("int16") - op.quant.weight_zero_point).reshape(*op.weight_extents.values())
+    limits = np.iinfo(op.dtype)
+    low, high = (limit - op.quant.input_zero_point for limit in (limits.min, limits.max))
+    centred = (weights.astype("int16") - op.quant.weight_zero_point).reshape(*op.weight_extents.values())
     reduced = tuple(index for index, axis in enumerate(op.weight_axes) if axis != "O")
-    worst = magnitudes.sum(reduced, "int64") * reach + (0 if bias is None else np.abs(bias.astype("int64")))
-    if worst.max() > INT32_MAX:
-        raise InputError(f"{Status.OVERFLOW.meaning}: output channel {worst.argmax()} can reach {worst.max():,}")
+    positive, negative = (part(centred, 0).sum(reduced, "int64") for part in (np.maximum, np.minimum))
+    extremes = np.array([positive * high + negative * low, positive * low + negative * high])
+    extremes += 0 if bias is None else bias
+    for side, channel in np.argwhere((extremes > INT32_MAX) | (extremes < -INT32_MAX - 1)):
+        raise InputError(f"{Status.OVERFLOW.meaning}: output channel {channel} can reach {extremes[side, channel]:,}")

@@ -6,6 +6,7 @@ from tvmops.ops.fields import refuse
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.cpus import Cpus, parse_cpus
 from tvmops.runtime.devices.local import LocalDevice, QemuDevice
+from tvmops.runtime.devices.rpc import RpcDevice
 from tvmops.runtime.devices.runner import RunnerDevice
 from tvmops.runtime.devices.ssh import SshDevice
 from tvmops.targets import Target, get_target
@@ -33,6 +34,8 @@ def open_device(
         opened = QemuDevice(wanted or get_target(), pinned, cc)
     elif str(device).startswith("ssh://"):
         opened = SshDevice(str(device), pinned, cc)
+    elif str(device).startswith("rpc://"):
+        opened = RpcDevice(str(device), pinned, cc)
     else:
         raise refuse("device", device, "'local', 'qemu', 'ssh://[user@]host[:port]' or 'rpc://host:port/key'")
     if wanted and not opened.machine.can_run(wanted):

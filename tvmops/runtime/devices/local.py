@@ -8,7 +8,6 @@ from pathlib import Path
 from tvmops.codegen.toolchain import GNU_TRIPLES, Compiler
 from tvmops.errors import DeviceError, ToolError
 from tvmops.runtime.devices.process import ProcessLink
-from tvmops.runtime.devices.protocol import Link
 from tvmops.runtime.devices.runner import RunnerDevice
 from tvmops.targets import Target, get_target
 from tvmops.targets.cpu import Architecture
@@ -37,9 +36,10 @@ class LocalDevice(RunnerDevice):
     def __init__(self, cpus: Sequence[int] = (), cc: Compiler = None) -> None:
         super().__init__("this machine", cpus, cc)
 
-    def _start_runner(self, arguments: list[str]) -> tuple[Link, Architecture]:
+    def _start_runner(self, arguments: list[str]) -> Architecture:
         arch = get_target().arch
-        return ProcessLink([str(self._runner_for(arch)), *arguments]), arch
+        self._link = ProcessLink([str(self._runner_for(arch)), *arguments])
+        return arch
 
 
 class QemuDevice(RunnerDevice):
@@ -49,8 +49,9 @@ class QemuDevice(RunnerDevice):
         self.target, self._emulator = target, emulator_command(target)
         super().__init__("qemu", cpus, cc)
 
-    def _start_runner(self, arguments: list[str]) -> tuple[Link, Architecture]:
-        return ProcessLink([*self._emulator, str(self._runner_for(self.target.arch)), *arguments]), self.target.arch
+    def _start_runner(self, arguments: list[str]) -> Architecture:
+        self._link = ProcessLink([*self._emulator, str(self._runner_for(self.target.arch)), *arguments])
+        return self.target.arch
 
     def _identify(self, arch: Architecture) -> Machine:
         # Its /proc/cpuinfo is the host's.

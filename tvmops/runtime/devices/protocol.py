@@ -13,8 +13,8 @@ from tvmops.codegen.status import Status
 from tvmops.errors import DeviceError, KernelCrash
 from tvmops.runtime.devices.base import Closing
 
-_REQUEST = struct.Struct("<9q")
-_REPLY = struct.Struct("<3q")
+REQUEST = struct.Struct("<9q")  # command, kernel, timeout in ms, three arguments, the sizes of three parts
+REPLY = struct.Struct("<3q")  # status, value, the size of the data
 _CRASHED, _FAILED = -1, -2
 # The runner enforces timeouts itself. A link that stays silent this much longer is taken for dead.
 GRACE_SECONDS = 30
@@ -69,7 +69,7 @@ class Reply(NamedTuple):
 
 
 def read_reply(link: Link, timeout: float = 0) -> Reply:
-    status, value, size = _REPLY.unpack(link.receive(_REPLY.size, timeout + GRACE_SECONDS))
+    status, value, size = REPLY.unpack(link.receive(REPLY.size, timeout + GRACE_SECONDS))
     return Reply(status, value, link.receive(size, GRACE_SECONDS) if size else bytearray())
 
 
@@ -84,7 +84,7 @@ def exchange(
     """Sends one request and reads its reply. The three arguments and three parts default to zero and empty."""
     views = [_as_bytes(part) for part in (*parts, None, None, None)[:3]]
     milliseconds = max(round(min(timeout, 1e6) * 1000), 1)
-    link.send(memoryview(_REQUEST.pack(command, kernel, milliseconds, *(*arguments, 0, 0, 0)[:3], *map(len, views))))
+    link.send(memoryview(REQUEST.pack(command, kernel, milliseconds, *(*arguments, 0, 0, 0)[:3], *map(len, views))))
     for view in filter(len, views):
         link.send(view)
     return read_reply(link, milliseconds / 1000)

@@ -18,8 +18,10 @@ from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.runtime.devices.protocol import Command, Link, LinkLost, Part, Placement, Reply, exchange, read_reply
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.detect import Machine, detect
+from tvmops.targets.host import elf_architecture
 
 Result = TypeVar("Result")
+REBOOT_SECONDS = 180.0
 _LOAD_SECONDS = 600
 
 
@@ -39,11 +41,17 @@ class RunnerDevice(Device):
         self.model, self.target = self.machine.model, self.machine.target
 
     @abstractmethod
-    def _start_runner(self, arguments: list[str]) -> tuple[Link, Architecture]:
-        """Starts `_runner_for(architecture)` with these arguments."""
+    def _start_runner(self, arguments: list[str]) -> Architecture:
+        """Starts the device's `_runner_for` with these arguments, at the end of a new `_link`."""
 
     def _runner_for(self, arch: Architecture) -> Path:
         return build_support(find_toolchain(arch, self._cc), "runner.c", is_program=True)
+
+    def _architecture_of(self, shell: bytes | bytearray) -> Architecture:
+        """From the start of the device's /bin/sh."""
+        if not (arch := elf_architecture(bytes(shell))):
+            raise DeviceError(f"{self.name} is not a Linux system for x86-64, AArch64 or 32-bit Arm")
+        return arch
 
     def _identify(self, arch: Architecture) -> Machine:
         status = dict(line.partition(":")[::2] for line in self._read_file("/proc/self/status").splitlines())
@@ -53,8 +61,9 @@ class RunnerDevice(Device):
         return self.request(Command.READ_FILE, 10, parts=[path.encode() + b"\0"]).data.decode(errors="replace")
 
     def _connect(self) -> Machine:
-        self._link, arch = self._start_runner([str(cpu) for cpu in self._cpus])
         try:
+            arch = self._start_runner([str(cpu) for cpu in self._cpus])
+            assert self._link
             greeting = read_reply(self._link)
             if greeting.status:
                 raise InputError(f"cpus is {list(self._cpus)}, but {self.name} does not offer all of those")

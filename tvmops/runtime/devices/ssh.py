@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Sequence
 
 from tvmops.codegen.toolchain import Compiler
-from tvmops.errors import DeviceError, ToolError
+from tvmops.errors import ToolError
 from tvmops.ops.fields import refuse
 from tvmops.runtime.devices.process import ProcessLink
 from tvmops.runtime.devices.protocol import GRACE_SECONDS, Link, LinkLost
-from tvmops.runtime.devices.runner import RunnerDevice
+from tvmops.runtime.devices.runner import REBOOT_SECONDS, RunnerDevice
 from tvmops.targets.cpu import Architecture
-from tvmops.targets.host import ELF_HEADER_BYTES, elf_architecture
+from tvmops.targets.host import ELF_HEADER_BYTES
 
 # Neither the user nor the host may start with a dash, which ssh would take for an option.
 _ADDRESS = re.compile(r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>[0-9]{1,5}))?/?")
@@ -36,7 +36,7 @@ _BOOTSTRAP = " ".join(
 
 
 class SshDevice(RunnerDevice):
-    patience = 180.0  # a reboot
+    patience = REBOOT_SECONDS
 
     def __init__(self, address: str, cpus: Sequence[int] = (), cc: Compiler = None) -> None:
         if not (match := _ADDRESS.fullmatch(address)):
@@ -49,25 +49,14 @@ class SshDevice(RunnerDevice):
         self._ssh += ["--", match["host"].strip("[]")]
         super().__init__(address, cpus, cc)
 
-    def _start_runner(self, arguments: list[str]) -> tuple[Link, Architecture]:
+    def _start_runner(self, arguments: list[str]) -> Architecture:
         command = "exec " + shlex.join(["sh", "-c", _BOOTSTRAP, "sh", *arguments])
-        link = ProcessLink([*self._ssh, command], needs_terminal=True)
-        try:
-            _skip_login_messages(link)
-            arch = board_architecture(self.name, bytes(link.receive(ELF_HEADER_BYTES, GRACE_SECONDS)))
-            runner = self._runner_for(arch).read_bytes()
-            link.send(memoryview(b"%d\n%b" % (len(runner), runner)))
-        except BaseException:
-            link.close()
-            raise
-        return link, arch
-
-
-def board_architecture(name: str, shell: bytes) -> Architecture:
-    """From the start of the board's /bin/sh."""
-    if not (arch := elf_architecture(shell)):
-        raise DeviceError(f"{name} is not a Linux system for x86-64, AArch64 or 32-bit Arm")
-    return arch
+        self._link = link = ProcessLink([*self._ssh, command], needs_terminal=True)
+        _skip_login_messages(link)
+        arch = self._architecture_of(link.receive(ELF_HEADER_BYTES, GRACE_SECONDS))
+        runner = self._runner_for(arch).read_bytes()
+        link.send(memoryview(b"%d\n%b" % (len(runner), runner)))
+        return arch
 
 
 def _skip_login_messages(link: Link) -> None:
