@@ -28,3 +28,11 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return fail_if_skipped_in_ci((yield))
+
+
+@pytest.fixture
+def rounding_table():
+    """Sums, and what each rounding makes of a quarter of them."""
+    twice = [-2, -1, 1, 1, 3]
+    once = {"fp32": [-2, 0, 0, 0, 2], "rndnu": [-1, 0, 0, 1, 3], "rndna": [-2, -1, 0, 1, 3]}
+    return [-6, -2, 1, 2, 10], once | {"gemmlowp": twice, "tflite": twice}

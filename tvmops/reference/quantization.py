@@ -19,11 +19,11 @@ def to_integers(op: Activated, sums: np.ndarray) -> np.ndarray:
 def scale_ratios(op: Activated) -> np.ndarray:
     """Output steps for one step of the sum: one value, or one for each channel."""
     assert isinstance(op.quant, Quant)
-    precision = np.float64 if op.quant.rounding == "tflite" else np.float32
+    precision = "float64" if op.quant.rounding == "tflite" else "float32"
     scales = (op.quant.input_scale, op.quant.weight_scale, op.quant.output_scale)
     x, w, y = (np.atleast_1d(scale).astype("float32").astype(precision) for scale in scales)
     with np.errstate(over="ignore", under="ignore"):
-        return x / (y * precision(op.input.pixels)) if isinstance(op, GlobalAvgPool) else x * w / y
+        return x / (y * np.array(op.input.pixels, precision)) if isinstance(op, GlobalAvgPool) else x * w / y
 
 
 def output_range(op: Activated) -> tuple[int, int]:

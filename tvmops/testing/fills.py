@@ -47,17 +47,14 @@ class FloatFill(Fill):
 
     def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
         low, high = _working_range(op)
-        nearest, shrink = min(max(low, 0), high), self._shrink(op)
-        out_of_reach = abs(nearest) > self._typical_sum(op) * shrink
-        return super().bias(op, rng, weights) * shrink + (nearest if out_of_reach else 0)
-
-    def _typical_sum(self, op: Convolution) -> float:
-        low, high = self.values
-        return op.reduction * (low + high) ** 2 / 4 + math.sqrt(op.reduction) * (high - low) ** 2 / 12
+        out_of_reach = max(low, -high) > 1
+        return super().bias(op, rng, weights) * self._shrink(op) + ((low + high) / 2 if out_of_reach else 0)
 
     def _shrink(self, op: Convolution) -> float:
-        limit = max(*map(abs, _working_range(op)), 2**-6)
-        return min(2.0 ** math.floor(math.log2(limit / self._typical_sum(op))), 1.0)
+        low, high = self.values
+        typical_sum = op.reduction * (low + high) ** 2 / 4 + math.sqrt(op.reduction) * (high - low) ** 2 / 12
+        room = max(float(np.ptp(_working_range(op))), 2**-6)
+        return min(2.0 ** math.floor(math.log2(room / typical_sum)), 1.0)
 
 
 class FittedFill(Fill):
@@ -97,8 +94,9 @@ class FittedFill(Fill):
             return x
         # Means of many uniform values are all alike, so each channel of each image gets its own range.
         limits, step = np.iinfo(op.dtype), 1 / op.input.pixels
-        means = quant.input_zero_point + step * (centre + 2 * spread * np.array([-1, 1]))
-        means = rng.uniform(*np.clip(means, limits.min, limits.max), op.output_shape)
+        ends = quant.input_zero_point + step * (centre + 2 * spread * np.array([-1, 1]))
+        least, greatest = np.clip(ends, limits.min, limits.max)
+        means = rng.uniform(least, greatest, op.output_shape)
         lows, highs = _window(means, np.clip(spread * step, 1, 32), op.dtype)
         return rng.integers(lows, highs, op.input_shape, op.dtype, endpoint=True)
 

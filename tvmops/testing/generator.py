@@ -142,4 +142,4 @@ def _integer(rng: Rng, dtype: str) -> int:
 
 
 def _pick(rng: Rng, options: Sequence[T]) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]

@@ -1,6 +1,5 @@
 """Runs testers' cases on a device."""
 
-import contextlib
 import os
 import random
 import tempfile
@@ -8,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tvmops import records, schedules
+from tvmops.codegen.library import build_library
 from tvmops.errors import KernelCrash
 from tvmops.ops import Operator
 from tvmops.ops.fields import integer
+from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Closing, Device
 from tvmops.schedules.config import Config
 from tvmops.targets import Target, get_target
@@ -49,20 +50,15 @@ class Rig(Closing):
         log: str | os.PathLike[str] | None,
         cc: str | None,
     ) -> None:
-        from tvmops.runtime.devices import open_device
-
         self._threads = None if threads is None else integer(1)("threads", threads)
         self._config, self._log, self.cc = config, log, cc
-        self.target = get_target(target)
-        self._opened = contextlib.ExitStack()
-        if not isinstance(device, Device):
-            device = self._opened.enter_context(open_device(device, target=target, cc=cc))
-        self.device = device
-        if target == "native":
-            self.target = device.target
+        self.device = open_device(device, target, cc=cc)
+        self._is_borrowed = self.device is device
+        self.target = self.device.target if str(target).lower() == "native" else get_target(target)
 
     def close(self) -> None:
-        self._opened.close()
+        if not self._is_borrowed:
+            self.device.close()
 
     def jobs(self, tester: "Tester") -> list[Job]:
         """One for each operator among the tester's cases. They differ where a clamp is derived from the data."""
@@ -75,11 +71,9 @@ class Rig(Closing):
         return [Job(op, self._choose(op, threads, rng), threads, cases, shapes) for op, cases in by_operator.items()]
 
     def build_and_run(self, job: Job) -> None:
-        from tvmops.codegen.library import build_library
-
         with tempfile.TemporaryDirectory(prefix="tvmops-") as folder:
             library = build_library(
-                job.op, self.target, job.config, resizable=job.resizable, cc=self.cc, directory=Path(folder)
+                job.op, self.target, job.config, resizable=job.resizable, cc=self.cc, directory=folder
             )
             self.run(job, library)
 

@@ -3,13 +3,15 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tvmops.codegen.weights import take_parameters
 from tvmops.errors import InputError
 from tvmops.ops import Activated, Conv2d, Convolution, DepthwiseConv2d, GlobalAvgPool, Im2Col, Operator, Quant
 from tvmops.ops.fields import integer, integers, refuse
+from tvmops.runtime.devices import Device
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
 from tvmops.testing import fills
@@ -17,9 +19,6 @@ from tvmops.testing.calibration import Calibration
 from tvmops.testing.case import Case
 from tvmops.testing.fills import Fill
 from tvmops.testing.rig import Rig
-
-if TYPE_CHECKING:
-    from tvmops.runtime.devices.base import Device
 
 _shape = integers(1, (3,), "(batch, height, width)")
 
@@ -65,7 +64,7 @@ class Tester:
     def test(
         self,
         target: str | Target = "native",
-        device: "str | Device | None" = None,
+        device: str | Device | None = None,
         threads: int | None = None,
         config: Config | None = None,
         log: str | os.PathLike[str] | None = None,
@@ -77,17 +76,19 @@ class Tester:
                 rig.build_and_run(job)
 
     def cases(self) -> list[Case]:
-        op, calibration = self.op, Calibration(self.derive_scales, self.qmin, self.qmax)
-        if self.weights is None:
-            chosen = [fills.full_range(op)] if self.derive_scales else self._fills()
-        else:
+        op, weights, bias = self.op, self.weights, self.bias
+        if weights is not None:
+            op, weights, bias = take_parameters(op, weights, bias)
+        if self.derive_scales:
+            chosen = [fills.full_range(op)]
+        elif weights is not None and op.is_float:
             # Upstream's tolerances hold only for upstream's weights.
-            chosen = [fills.default_fill(op)] + ([] if op.is_float or self.derive_scales else [fills.full_range(op)])
-            if isinstance(op, Conv2d) and op.can_be_sparse:
-                op = op.replace(sparsity=float(np.mean(self.weights == 0)))
-        weights, bias, has_bias = self.weights, self.bias, self.has_bias
+            chosen = [fills.signed(op)]
+        else:
+            chosen = self._fills()
+        calibration = Calibration(self.derive_scales, self.qmin, self.qmax)
         return [
-            Case(op, self.seed, fill, weights=weights, bias=bias, has_bias=has_bias, calibration=calibration)
+            Case(op, self.seed, fill, weights=weights, bias=bias, has_bias=self.has_bias, calibration=calibration)
             for fill in chosen
         ]
 

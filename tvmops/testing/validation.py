@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
-from tvmops import targets
-from tvmops.errors import DeviceError, Error
+from tvmops.codegen.workers import CompilePool
+from tvmops.errors import DeviceError, Error, ToolError
 from tvmops.runtime.devices.base import Device
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
@@ -55,14 +55,11 @@ def validate(
 ) -> list[Result]:
     """The results of the testers that failed. `on_result` sees every result, in the testers' order.
 
-    A wrong output, a crash or a failed compilation is a result. Bad options and a lost device raise.
+    A wrong output, a crash or a failed compilation is a result. Bad options, a missing tool and a lost device raise.
     """
-    from tvmops.codegen.workers import CompilePool
-
-    failures = []
+    failures: list[Result] = []
     waiting: collections.deque[tuple[Tester, Builds]] = collections.deque()
     libraries: dict[tuple[object, ...], Future[Path]] = {}
-    ahead = _AHEAD_PER_CORE * targets.usable_cores()
 
     def submit(job: Job) -> Future[Path]:
         key = (job.op, job.config, job.resizable)
@@ -77,6 +74,7 @@ def validate(
             failures.append(result)
 
     with Rig(target, device, threads, config, log, cc) as rig, CompilePool() as pool:
+        ahead = _AHEAD_PER_CORE * pool.workers
         for tester in testers:
             waiting.append((tester, [(job, submit(job)) for job in rig.jobs(tester)]))
             while len(waiting) > ahead or sum(t.op.input.size + t.op.output.size for t, _ in waiting) > _AHEAD_ELEMENTS:
@@ -90,7 +88,7 @@ def _run(rig: Rig, tester: Tester, builds: Builds) -> Result:
     for job, library in builds:
         try:
             rig.run(job, library.result())
-        except DeviceError:
+        except (DeviceError, ToolError):
             raise
         except Error as error:
             # The traceback would keep the cases' arrays alive.

@@ -35,7 +35,7 @@ _LAYERS: dict[str, Fields] = {
     "depthwise": _GROUPINGS["depthwise"] | {"kernel": 3, "padding": 1},
     "nchw": _GROUPINGS["dense"] | {"kernel": 3, "layout": "NCHW"},
 }
-_SIZE = {"size": (10, 21)}
+_SIZE: Fields = {"size": (10, 21)}
 
 
 def cases(nightly: bool) -> Iterator[Tester]:

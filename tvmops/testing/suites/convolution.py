@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from tvmops.testing.suites.cover import cover
-from tvmops.testing.suites.parts import FORMATS, VARIATIONS, Fields, convolution
+from tvmops.testing.suites.parts import FORMATS, TWO_IMAGES, VARIATIONS, Fields, convolution
 from tvmops.testing.testers import Tester
 
 _FORMATS = list(FORMATS)[:5]
@@ -99,8 +99,7 @@ def _nchw(nightly: bool) -> Iterator[Tester]:
         if nightly or name in ("1x1", "depthwise_3x3"):
             yield convolution(f"f32/setup_nchw_{name}", "f32", **_setup(shape))
     for name, variation in (row.values() for row in cover(strength, shape=_NCHW, variation=VARIATIONS)):
-        # Channel strides show in NCHW only between the images of a batch.
-        yield convolution(f"f32/nchw_{name}_{variation}", "f32", **_NCHW[name] | {"batch": 2} | VARIATIONS[variation])
+        yield convolution(f"f32/nchw_{name}_{variation}", "f32", **_NCHW[name] | TWO_IMAGES | VARIATIONS[variation])
     for name, size in (row.values() for row in cover(strength, shape=_NCHW, size=_NCHW_SIZES)):
         yield convolution(f"f32/nchw_{name}_on_{size[0]}x{size[1]}", "f32", **_NCHW[name] | {"size": size})
     for inputs, outputs in _SPARSE_CHANNELS[:: 1 if nightly else 5]:

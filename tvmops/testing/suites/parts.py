@@ -29,6 +29,8 @@ VARIATIONS: dict[str, Fields] = {
     "without_bias": {"has_bias": False},
     "with_batch": {"batch": 3},
 }
+# Channel strides show in NCHW, and in the output of pooling, only between the images of a batch.
+TWO_IMAGES: Fields = {"batch": 2}
 _TESTER_OPTIONS = ("qmin", "qmax", "has_bias", "next_shapes", "at_random")
 
 

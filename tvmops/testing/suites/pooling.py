@@ -9,7 +9,7 @@ from tvmops.ops import GlobalAvgPool
 from tvmops.ops.base import LAYOUTS
 from tvmops.ops.quantization import ROUNDINGS
 from tvmops.testing.suites.cover import cover
-from tvmops.testing.suites.parts import VARIATIONS, Fields, image, label, take_tester_options
+from tvmops.testing.suites.parts import TWO_IMAGES, VARIATIONS, Fields, image, label, take_tester_options
 from tvmops.testing.testers import GlobalAvgPoolTester, Tester
 
 _DTYPES = ("float32", "float16", "int8", "uint8")
@@ -53,7 +53,7 @@ def cases(nightly: bool) -> Iterator[Tester]:
     for row in cover(**sizes, **axes):
         yield pooling(label(row), **row)
     for row in cover(strength + 1, variation=_VARIATIONS, dtype=_DTYPES, rows=passes, layout=LAYOUTS):
-        yield pooling(label(row), **{"batch": 2} | _VARIATIONS[row.pop("variation")], **row)
+        yield pooling(label(row), **TWO_IMAGES | _VARIATIONS[row.pop("variation")], **row)
     for row in cover(strength, sweep=_SWEEPS, dtype=quantized, rows=passes):
         yield pooling(label(row), quant=dict([row.pop("sweep")]), **row)
     for row in cover(strength, rounding=ROUNDINGS, dtype=quantized, rows=(4, 49)):

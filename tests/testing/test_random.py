@@ -1,0 +1,28 @@
+"""Every legal config must be right, on any operator and any number of threads."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tvmops.ops import OPERATORS
+from tvmops.testing import random_operator, soak
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_operators_configs_and_threads(seed, capsys):
+    status = soak.main(["--cases", "30", "--seed", str(seed)])
+    assert (capsys.readouterr().out, status) == (f"30 of 30 cases passed (seed {seed})\n", 0)
+
+
+def test_every_field_is_drawn():
+    rng = np.random.default_rng(0)
+    ops = [random_operator(rng) for _ in range(1000)]
+    for kind in OPERATORS.values():
+        for field in dataclasses.fields(kind):
+            assert len({getattr(op, field.name) for op in ops if type(op) is kind}) > 1, (kind, field.name)
+
+
+def test_bad_options_get_a_message(capsys):
+    assert soak.main(["--seed", "-1"]) == 2
+    assert "--seed is -1" in capsys.readouterr().err
