@@ -1,0 +1,1 @@
+"""Benchmarks against other libraries and the roofline. `benchmark.open_benchmark` is the way in."""

@@ -1,0 +1,51 @@
+"""The `tvmops` command. A subcommand's module is imported only to run it, so that `--help` is instant."""
+
+import importlib
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+
+from tvmops.cli.parser import make_parser
+from tvmops.errors import DeviceError, Error, InputError, ToolError
+
+DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    try:
+        options = make_parser().parse_args(argv)
+        options.started = started
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _report("warning", message)
+            status = importlib.import_module(f"tvmops.cli.{options.command}").run(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (InputError, ToolError, DeviceError, OSError) as error:
+        _report("error", error)
+        return BAD_INPUT
+    except Error as error:
+        _report("error", error)
+        return CHECK_FAILED
+    except MemoryError:
+        _report("error", "out of memory; try a smaller input shape")
+        return BAD_INPUT
+    except KeyboardInterrupt as interrupt:
+        _report("interrupted", str(interrupt) or "stopped by Ctrl-C")
+        return 128 + signal.SIGINT
+
+
+def printable(text: object) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in str(text))
+
+
+def _report(level: str, message: object) -> None:
+    print(f"tvmops: {level}: {printable(message)}", file=sys.stderr)

@@ -1,6 +1,6 @@
 """The convolutions of well-known image classifiers.
 
-As in XNNPACK's benchmarks, each has SAME padding. All layers of a network get one activation, since clamps cost the same.
+As in XNNPACK's benchmarks, each has SAME padding. A network's layers share one activation: clamps cost the same.
 """
 
 from collections import Counter

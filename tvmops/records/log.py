@@ -16,6 +16,7 @@ from tvmops.records.record import FORMAT, Record
 
 LogPath = str | os.PathLike[str]
 
+_SHIPPED = Path(tuning_logs.__file__).parent
 _OPENING = '{"tvmops_log":'
 _MARK = re.compile(rb'"tvmops_log"')
 _OTHER_FORMAT = re.compile(rb'"tvmops_log"\s*:\s*(?!%d\b)(\d{1,9})\s*[,}]' % FORMAT)
@@ -30,6 +31,9 @@ class Log:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InputError(f"log is {path!r}, but must be the path of a file, or None")
         self.path = Path(path).expanduser()
+
+    def __str__(self) -> str:
+        return f"shipped {self.path.name}" if self.path.parent == _SHIPPED else str(self.path)
 
     def records(self, op: Operator | None = None) -> list[Record]:
         """All records in the order written, or those of one operator. Damaged lines are skipped with a warning."""
@@ -94,7 +98,13 @@ def user_log() -> Log:
 
 
 def shipped_logs() -> list[Log]:
-    return [Log(path) for path in sorted(Path(tuning_logs.__file__).parent.glob("*.jsonl"))]
+    return [Log(path) for path in sorted(_SHIPPED.glob("*.jsonl"))]
+
+
+def readable_logs(path: LogPath | None) -> list[Log]:
+    """The named log, or the user's own if there is one yet, and then the shipped ones."""
+    own = user_log() if path is None else Log(path)
+    return [own] * (path is not None or own.path.exists()) + shipped_logs()
 
 
 def _shape_pattern(op: Operator) -> bytes:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tvmops import schedules, targets
 from tvmops.errors import LogWarning
 from tvmops.ops import Operator
-from tvmops.records.log import Log, LogPath, shipped_logs, user_log
+from tvmops.records.log import LogPath, readable_logs
 from tvmops.records.record import Record
 from tvmops.schedules import Config
 from tvmops.targets import Target
@@ -58,9 +58,7 @@ def choose(
 
 def _winners(form: Operator, target: Target, path: LogPath | None) -> Iterator[_Winner]:
     """The last winner of each device and thread count in each log: the user's before the shipped, newest first."""
-    own = user_log() if path is None else Log(path)
-    logs = [(own, str(own.path))] if path is not None or own.path.exists() else []
-    for log, source in logs + [(log, f"shipped {log.path.name}") for log in shipped_logs()]:
+    for log in readable_logs(path):
         settled: set[tuple[str, int]] = set()
         failed: set[Config] = set()
         for record in reversed(log.records(form)):
@@ -71,7 +69,7 @@ def _winners(form: Operator, target: Target, path: LogPath | None) -> Iterator[_
             elif record.kind == "winner" and (record.device, record.threads) not in settled:
                 settled.add((record.device, record.threads))
                 if record.config not in failed:
-                    yield _Winner(record, source)
+                    yield _Winner(record, str(log))
 
 
 def _scales_like_default(record: Record, target: Target, threads: int) -> bool:

@@ -1,6 +1,7 @@
 """Fair timing on a noisy machine: contenders take short turns, and each counts with one of its better ones."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,9 +16,16 @@ _LONG_RUN = 0.05
 _MAX_REPEATS = 100_000
 
 
+def time_calls(call: Callable[[], object], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
 def warm_time(timer: Timer, repeats: int) -> float:
     """Times runs that find their data in the caches and their threads awake."""
-    first = timer(math.ceil(repeats / 8))
+    first = timer(math.ceil(repeats / 3))
     return first if first > _LONG_RUN else timer(repeats)
 
 

@@ -1,6 +1,5 @@
 """What a benchmark needs from another library, and the layer in the terms that all of them share."""
 
-import time
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tvmops.errors import InputError
 from tvmops.ops import Activated, Convolution, Operator, Quant
+from tvmops.tuning.timing import time_calls
 
 
 class Unsupported(InputError):
@@ -41,10 +41,7 @@ class Rival(ABC):
 
     def time(self, repeats: int) -> float:
         """Mean seconds of a whole call."""
-        start = time.perf_counter()
-        for _ in range(repeats):
-            self.call()
-        return (time.perf_counter() - start) / repeats
+        return time_calls(self.call, repeats)
 
     def kernel_seconds(self, call_seconds: float) -> float:
         """The part of an undisturbed call that is spent on the layer itself. Ends the timing."""

@@ -19,7 +19,7 @@ _TIMEOUT = 600
 
 
 class RivalProcess(Closing):
-    def __init__(self, name: str, cpus: Collection[int] | None) -> None:
+    def __init__(self, name: str, cpus: Collection[int] = ()) -> None:
         self.name, self._cpus = name, cpus
         self._folder = tempfile.TemporaryDirectory(prefix="tvmops-")
         self._process: subprocess.Popen[bytes] | None = None

@@ -1,0 +1,5 @@
+import sys
+
+from tvmops.cli import main
+
+sys.exit(main())

@@ -1,0 +1,62 @@
+"""`tvmops bench`."""
+
+import json
+import os
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from tvmops.bench import rivals
+from tvmops.bench.benchmark import open_benchmark
+from tvmops.bench.results import Report
+from tvmops.bench.tables import layer_grid, summary_grid
+from tvmops.cli import DONE
+from tvmops.cli.options import layers_of, machine_of
+from tvmops.cli.output import counting, print_grid, say
+from tvmops.errors import InputError, ToolError
+
+
+def run(options: Namespace) -> int:
+    layers = layers_of(options)
+    _check_outputs(options)
+    against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
+    settings = {"against": against, "seconds": options.time, "roofline": options.roofline}
+    results = []
+    with open_benchmark(**machine_of(options) | settings) as benchmark, counting("Timing", len(layers)) as advance:
+        for layer in layers:
+            results.append(benchmark.measure(layer))
+            advance()
+    report = benchmark.report(results)
+    print_report(report)
+    missing = [name for name, library in rivals.LIBRARIES.items() if not library.is_installed]
+    if missing and against is None and benchmark.site.device.is_local:
+        say(f"To compare with {', '.join(missing)}, run: {rivals.INSTALL_ADVICE}")
+    if options.json:
+        options.json.write_text(json.dumps(report.to_dict(), indent=1) + "\n", "utf-8")
+    if options.html:
+        from tvmops.bench.page import render_page
+
+        options.html.write_text(render_page(report), "utf-8")
+    return DONE
+
+
+def print_report(report: Report) -> None:
+    say(report.title + (". Above 1×, tvmops is the faster.\n" if report.rivals else "\n"))
+    print_grid(layer_grid(report))
+    print_grid(summary_grid(report))
+    for note in report.notes():
+        say(note)
+
+
+def _check_outputs(options: Namespace) -> None:
+    """Before minutes of timing are spent."""
+    if options.html and not find_spec("matplotlib"):
+        raise ToolError("--html needs matplotlib. Run: pip install 'tvmops[report]'")
+    inputs = {Path(source).resolve() for source in (*options.workloads, options.log) if source}
+    for path in filter(None, (options.json, options.html)):
+        if path.resolve() in inputs:
+            raise InputError(f"cannot write {path}: this command already uses that file")
+        inputs.add(path.resolve())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not permitted'}")

@@ -1,0 +1,103 @@
+"""The command line's options."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tvmops import __version__
+from tvmops.errors import InputError, unknown
+
+_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION_PART = r"(\d{1,9}(?:\.\d*)?|\.\d+) *(min|sec|[smh]|$) *"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            raise unknown(action.dest, value, action.choices)
+
+
+def duration(text: str) -> float:
+    parts = re.findall(_DURATION_PART, text.lower()) if re.fullmatch(f"(?:{_DURATION_PART})+", text.lower()) else []
+    if not (seconds := sum(float(number) * _UNITS[unit] for number, unit in parts)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive duration, such as 90, 45s, 3m or 1h30m")
+    return seconds
+
+
+def shape(text: str) -> tuple[int, ...]:
+    words = re.split(r"\s*[,x× ]\s*", text.lower().strip("()[] "))
+    if len(words) not in (3, 4) or not all(re.fullmatch("[0-9]{1,10}", word) for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as 1,224,224,3 or (batch, height, width)")
+    return tuple(map(int, words))
+
+
+def names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tvmops",
+        description="Tunes, checks and exports convolution kernels as a plain C library.",
+        epilog="Start with: tvmops tune mobilenet_v2 --budget 3m. Exit status: 0 done, 1 a check failed, 2 bad input.",
+    )
+    parser.add_argument("--version", action="version", version=f"tvmops {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, workloads: str | None = "+") -> Any:
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if workloads:
+            _add_shared_options(subparser, workloads)
+        return subparser.add_argument
+
+    option = command("tune", "search for each layer's fastest config, and add it to the log")
+    option("--budget", type=duration, default=60.0, metavar="TIME", help="time in all, such as 90s or 3m (default: 1m)")
+
+    option = command("validate", "check kernels against the NumPy reference", workloads="*")
+    option(
+        "--suite", type=str.lower, choices=("precommit", "nightly"), help="the default without a workload: precommit"
+    )
+    option("--sample", type=int, metavar="N", help="run only N cases, spread over the suite")
+    option("--seed", type=int, default=0, help="picks the data and the sample (default: 0)")
+
+    option = command("bench", "time each layer against other libraries and the roofline")
+    rivals = "of xnnpack, onnxruntime, openvino, ncnn and memcpy, or none (default: all that are installed)"
+    option("--against", type=names, metavar="NAMES", help=rivals)
+    option("--time", type=duration, default=0.8, help="per layer, for five libraries (default: 0.8s)")
+    option("--no-roofline", dest="roofline", action="store_false", help="do not measure the device's limits")
+    option("--json", type=Path, metavar="FILE", help="write all figures to this file")
+    option("--html", type=Path, metavar="FILE", help="write a page with charts to this file")
+
+    option = command("export", "write a C header and libraries; --target may list several, with commas")
+    option("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    option("--name", help="of the files and the C functions (default: the workload's)")
+    option("--format", type=str.lower, choices=("c", "tvm"), default="c", help="tvm: for tvm.runtime.load_module")
+    option("--resizable", action="store_true", help="add NAME_reshape, for other batches, heights and widths")
+
+    option = command("show", "list the layers and their configs")
+    option("--source", type=str.lower, choices=("tir", "llvm", "asm"), help="print the generated code instead")
+
+    command("devices", "list what this machine can build for and run", workloads=None)
+    return parser
+
+
+def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None:
+    option = parser.add_argument_group("workload").add_argument
+    sources = "a built-in network, such as mobilenet_v2, or a TOML or JSON list of operators"
+    option("workloads", nargs=workloads, metavar="WORKLOAD", help=sources)
+    option("--layers", type=names, metavar="NAMES", help="only these layers, as `tvmops show` names them")
+    option("--dtype", help="float32, float16, int8, uint8 or int16, for all layers")
+    option("--layout", help="NHWC or NCHW, for all layers")
+    option("--input-shape", type=shape, metavar="SHAPE", help="batch,height,width or a whole shape in the layout")
+
+    option = parser.add_argument_group("machine").add_argument
+    option("--target", default="native", help="a CPU from `tvmops devices` (default: native, the device's own)")
+    option("--device", help="ssh://user@host, rpc://host:port/key or qemu (default: this machine)")
+    option("--cpus", help="pin kernels to these CPUs of the device, such as 4-7")
+    option("--threads", type=int, metavar="N", help="default: the device's cores")
+    option("--log", type=Path, metavar="FILE", help="the tuning log (default: your own, in ~/.local/share/tvmops)")
+    option("--cc", help="the C compiler: a path, a command line or zig")

@@ -1,0 +1,30 @@
+"""`tvmops show`."""
+
+from argparse import Namespace
+
+from tvmops.bench.tables import Cell, Grid, brief
+from tvmops.cli import DONE
+from tvmops.cli.options import destination_of, layers_of
+from tvmops.cli.output import print_grid, say
+from tvmops.records import choose
+
+
+def run(options: Namespace) -> int:
+    layers = layers_of(options)
+    targets, threads, device_model = destination_of(options)
+    for target in targets:
+        say(f"Target {target}, threads={threads}\n")
+        choices = [choose(layer.op, target, threads, options.log, device_model) for layer in layers]
+        rows = [
+            [*map(Cell, (layer.name, brief(layer.op), str(choice.config), choice.source, str(layer.repeats)))]
+            for layer, choice in zip(layers, choices, strict=True)
+        ]
+        if not options.source:
+            print_grid(Grid(["Name", "Layer", "Config", "From", "Repeats"], rows, 4))
+            continue
+        from tvmops.codegen.lowering import describe
+
+        for layer, choice in zip(layers, choices, strict=True):
+            say(f"{layer.name}: {layer.op}\nConfig: {choice.config}, from {choice.source}\n")
+            say(describe(layer.op, target, choice.config, options.source))
+    return DONE

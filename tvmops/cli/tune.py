@@ -1,0 +1,44 @@
+"""`tvmops tune`."""
+
+import time
+from argparse import Namespace
+
+from tvmops.bench.tables import Cell, Grid, brief, microseconds
+from tvmops.cli import DONE
+from tvmops.cli.options import layers_of, machine_of
+from tvmops.cli.output import print_grid, say
+from tvmops.records import user_log
+from tvmops.tuning.tuner import tune
+
+# Closing the compilers and the device, and leaving Python.
+_EXIT_SECONDS = 0.3
+
+
+def run(options: Namespace) -> int:
+    layers, log = layers_of(options), options.log or user_log().path
+    budget = max(options.budget - (time.monotonic() - options.started) - _EXIT_SECONDS, 0.001)
+    try:
+        results = tune(layers, budget=budget, **machine_of(options))
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"all finished trials are in {log}; run the same command to resume") from None
+
+    rows, before, after = [], 0.0, 0.0
+    for layer, tuned in zip(layers, results, strict=True):
+        times = ["–"] * 3
+        if tuned.seconds and tuned.default_seconds:
+            before, after = before + layer.repeats * tuned.default_seconds, after + layer.repeats * tuned.seconds
+            gain = f"{tuned.default_seconds / tuned.seconds:.2f}×"
+            times = [microseconds(tuned.default_seconds), microseconds(tuned.seconds), gain]
+        texts = (brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
+        rows.append([Cell(text) for text in texts])
+    print_grid(Grid(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
+
+    for tuned in results:
+        for config, reason in list(tuned.failures.items())[:1]:
+            say(f"Rejected {len(tuned.failures)} of the configs of {brief(tuned.op)}, such as '{config}': {reason}")
+    if after:
+        say(f"One pass takes {microseconds(after)} µs, and untuned {microseconds(before)}: {before / after:.2f}×.")
+    if missed := sum(tuned.seconds is None for tuned in results):
+        say(f"The budget did not reach {missed} of {len(results)} layers. Run the command again to go on.")
+    say(f"Log: {log}")
+    return DONE

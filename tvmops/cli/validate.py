@@ -1,0 +1,34 @@
+"""`tvmops validate`."""
+
+from argparse import Namespace
+
+from tvmops import testing
+from tvmops.cli import CHECK_FAILED, DONE
+from tvmops.cli.options import layers_of
+from tvmops.cli.output import counting, say
+from tvmops.errors import InputError
+from tvmops.runtime.devices import open_device
+
+
+def run(options: Namespace) -> int:
+    suite = options.suite or (None if options.workloads else "precommit")
+    if options.sample is not None and not suite:
+        raise InputError("--sample applies to a suite; to validate part of a workload, use --layers")
+    if not options.workloads and (options.dtype or options.layout or options.input_shape):
+        raise InputError("--dtype, --layout and --input-shape apply to a workload, but none is named")
+    testers = [testing.tester_for(layer.op, name=layer.name, seed=options.seed) for layer in layers_of(options)]
+    testers += testing.suite(suite, options.sample, options.seed) if suite else []
+
+    def on_result(result: testing.Result) -> None:
+        advance()
+        if not result.passed:
+            say(f"FAILED {result}\n  repeat with: {result.reproduction}")
+
+    with (
+        open_device(options.device, options.target, options.cpus, options.cc) as device,
+        counting("Validating", len(testers)) as advance,
+    ):
+        where = {"target": options.target, "threads": options.threads, "log": options.log, "cc": options.cc}
+        failures = testing.validate(testers, device=device, on_result=on_result, **where)
+    say(f"{len(testers) - len(failures)} passed, {len(failures)} failed on {device.model}.")
+    return CHECK_FAILED if failures else DONE

@@ -1,0 +1,114 @@
+"""Predicts which configs are fast, by learning where the schedules' analytic estimate is wrong.
+
+The target is log(measured / estimated), less its mean over the layer. That removes the layer's size and the machine's
+speed, so what is learnt on one layer carries over to the next. One XGBoost model learns from the logs, once. A second,
+small one learns what the first gets wrong on the layers being tuned, and is cheap enough to train after every round.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xgboost
+
+from tvmops import schedules, targets
+from tvmops.errors import InputError
+from tvmops.ops import Convolution, Operator
+from tvmops.records import Record
+from tvmops.schedules import Config
+from tvmops.targets import Target
+
+# Describing a trial takes tens of microseconds, which counts against the budget.
+_MAX_HISTORY = 8000
+
+Row = dict[str, float]
+
+
+class Samples(NamedTuple):
+    """The measured configs of one layer."""
+
+    rows: Sequence[Row]
+    times: Sequence[float]  # in any one unit
+
+
+def describe(op: Operator, target: Target, threads: int, configs: Iterable[Config]) -> list[Row]:
+    layer: Row = {"layer.threads": threads, "layer.lanes": target.lanes, "layer.registers": target.registers}
+    layer |= {"layer.pixels": op.output.pixels, "layer.channels": op.output.channels, "layer.bytes": op.traffic}
+    layer |= {f"layer.{op.dtype}": 1, f"layer.{op.layout}": 1, f"layer.{op.kind}": 1}
+    if isinstance(op, Convolution):
+        layer |= {"layer.reduction": op.reduction, "layer.stride": op.stride[1]}
+    return [layer | schedules.features(op, target, config, threads) for config in configs]
+
+
+def history_samples(records: Iterable[Record], target: Target) -> list[Samples]:
+    """The trials to learn from, by layer: those of this target first, and then the newest."""
+    layers: dict[tuple[Operator, str, int, str], dict[Config, float]] = defaultdict(dict)
+    trials = [record for record in records if record.kind == "trial" and record.is_current]
+    for record in sorted(trials, key=lambda record: record.target == target.name)[-_MAX_HISTORY:]:
+        layers[record.op, record.target, record.threads, record.device][record.config] = record.relative
+    samples = []
+    for (op, name, threads, _), times in layers.items():
+        try:
+            measured_on = target if name == target.name else targets.get_target(name)
+        except InputError:
+            continue
+        legal = [config for config in times if schedules.is_legal(op, measured_on, config)]
+        samples.append(Samples(describe(op, measured_on, threads, legal), [times[config] for config in legal]))
+    return samples
+
+
+class CostModel:
+    def __init__(self, history: Sequence[Samples]) -> None:
+        self._stages: list[_Trees] = []
+        self._stages.append(self._fit(history, rounds=120, depth=6, rate=0.1, leaf=3))
+
+    def update(self, current: Sequence[Samples]) -> None:
+        """Learns from all trials so far of the layers being tuned."""
+        del self._stages[1:]
+        self._stages.append(self._fit(current, rounds=30, depth=4, rate=0.2, leaf=1))
+
+    def predict(self, rows: Sequence[Row]) -> np.ndarray:
+        """The logarithm of each config's time, plus a constant of the layer."""
+        return sum((stage.predict(rows) for stage in self._stages), np.log([row["estimate"] for row in rows]))
+
+    def _fit(self, layers: Sequence[Samples], rounds: int, depth: int, rate: float, leaf: int) -> "_Trees":
+        layers = [layer for layer in layers if len(layer.rows) > 1]
+        rows = [row for layer in layers for row in layer.rows]
+        if not rows:
+            return _Trees([], None)
+        predictions = np.split(self.predict(rows), np.cumsum([len(layer.rows) for layer in layers])[:-1])
+        errors, weights = [], []
+        for layer, predicted in zip(layers, predictions, strict=True):
+            # Telling the good configs apart matters; how bad the bad ones are does not.
+            weight = np.maximum(min(layer.times) / np.array(layer.times), 0.3)
+            error = np.log(layer.times) - predicted
+            errors.append(np.clip(error - np.average(error, weights=weight), -1, 1))
+            weights.append(weight)
+        columns = sorted({name for row in rows for name in row})
+        data = xgboost.DMatrix(
+            _matrix(rows, columns), np.concatenate(errors), weight=np.concatenate(weights), nthread=1
+        )
+        # One thread: idle OpenMP threads would spin while kernels are timed.
+        settings = {"max_depth": depth, "eta": rate, "min_child_weight": leaf / 2, "base_score": 0, "nthread": 1}
+        return _Trees(columns, xgboost.train(settings | {"colsample_bynode": 0.5, "max_bin": 64}, data, rounds))
+
+
+class _Trees(NamedTuple):
+    columns: list[str]
+    booster: xgboost.Booster | None
+
+    def predict(self, rows: Sequence[Row]) -> np.ndarray:
+        if self.booster is None:
+            return np.zeros(len(rows))
+        return self.booster.inplace_predict(_matrix(rows, self.columns))
+
+
+def _matrix(rows: Sequence[Row], columns: Sequence[str]) -> np.ndarray:
+    place = {name: index for index, name in enumerate(columns)}
+    # Unknown features land in a last column, which is dropped.
+    matrix = np.full((len(rows), len(columns) + 1), math.nan, "float32")
+    for values, row in zip(matrix, rows, strict=True):
+        values[[place.get(name, -1) for name in row]] = list(row.values())
+    return np.ascontiguousarray(matrix[:, :-1])

@@ -1,0 +1,107 @@
+"""`tvmops.tune`."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tvmops import schedules
+from tvmops.codegen.workers import CompilePool
+from tvmops.errors import LogWarning
+from tvmops.ops import Operator
+from tvmops.ops.fields import real, refuse
+from tvmops.records import Log, Record, choose, shipped_logs, user_log
+from tvmops.records.log import LogPath
+from tvmops.runtime.devices.base import Device
+from tvmops.runtime.devices.cpus import Cpus
+from tvmops.schedules import Config
+from tvmops.targets import Target
+from tvmops.tuning.cost_model import CostModel, history_samples
+from tvmops.tuning.layer import Layer
+from tvmops.tuning.progress import Progress
+from tvmops.tuning.rounds import Rounds
+from tvmops.tuning.search import Search
+from tvmops.tuning.site import Site, open_site
+
+
+class Tuned(NamedTuple):
+    """Where one layer stands, earlier runs on the same log included. Times are None if the budget never reached it."""
+
+    op: Operator
+    config: Config
+    seconds: float | None
+    default_seconds: float | None
+    trials: int
+    failures: dict[Config, str]
+
+
+def tune(
+    workload: Operator | Iterable[Operator | Layer],
+    *,
+    target: str | Target = "native",
+    threads: int | None = None,
+    budget: float = 60,
+    log: LogPath | None = None,
+    device: str | Device | None = None,
+    cpus: Cpus = None,
+    cc: str | None = None,
+    progress: bool = True,
+) -> list[Tuned]:
+    """Searches for the fastest correct config of each operator for `budget` seconds in all, and appends to `log`.
+
+    Time goes where the workload's time is, so list an operator as often as it runs, or pass the layers of
+    `load_workload`. Tuning again with the same log resumes. Returns a result for each item of `workload`.
+    """
+    start = time.monotonic()
+    if not 0 < real("budget", budget) < math.inf:
+        raise refuse("budget", budget, "a positive number of seconds")
+    layers = _layers(workload)
+    journal = user_log() if log is None else Log(log)
+    with open_site(device, target, threads, cpus, cc) as site:
+        journal.prepare()
+        records = journal.records()
+        searches = _resume(layers, site, journal, records)
+        queue = sorted(searches.values(), key=lambda search: search.promise(0), reverse=True)
+        with CompilePool() as pool, Progress(queue, start + budget, progress) as display:
+            rounds = Rounds(site, pool, journal, start + budget, display.update)
+            rounds.start(queue[0])
+            shipped = [record for log in shipped_logs() if log.path != journal.path for record in log.records()]
+            rounds.run(queue, CostModel(history_samples(shipped + records, site.target)))
+    for search, error in rounds.errors.items():
+        raise type(error)(f"the default config of {search.op} failed, so it could not be tuned: {error}") from error
+    return [_result(layer.op, searches[layer.op.tuning_form()]) for layer in layers]
+
+
+def _layers(workload: Operator | Iterable[Operator | Layer]) -> list[Layer]:
+    is_list = isinstance(workload, Iterable) and not isinstance(workload, str | Layer)
+    items: list[object] = list(workload) if is_list else [workload]  # type: ignore[arg-type]
+    layers = [Layer("", item) if isinstance(item, Operator) else item for item in items]
+    for layer in layers or [workload]:
+        if not isinstance(layer, Layer):
+            raise refuse("the workload", layer, "one or more operators, or the result of tvmops.load_workload")
+    return [layer for layer in layers if isinstance(layer, Layer)]
+
+
+def _resume(layers: Sequence[Layer], site: Site, log: Log, records: Iterable[Record]) -> dict[Operator, Search]:
+    repeats: Counter[Operator] = Counter()
+    for layer in layers:
+        repeats[layer.op.tuning_form()] += layer.repeats
+    searches = {op: Search(op, site.target, site.threads, count) for op, count in repeats.items()}
+    here = (site.target.name, site.threads, site.device.model)
+    for record in records:
+        is_ours = record.op in searches and (record.target, record.threads, record.device) == here
+        if is_ours and record.is_current and schedules.is_legal(record.op, site.target, record.config):
+            searches[record.op].learn(record)
+    with warnings.catch_warnings(action="ignore", category=LogWarning):  # Their advice is to tune again.
+        for op, search in searches.items():
+            if not search.has_final:
+                hint = choose(op, site.target, site.threads, log.path, site.device.model).config
+                search.winner = search.default if hint in search.failures else hint
+    return searches
+
+
+def _result(op: Operator, search: Search) -> Tuned:
+    times = (search.seconds, search.default_seconds) if search.has_final else (None, None)
+    return Tuned(op, search.winner, *times, search.trials, search.failures)
