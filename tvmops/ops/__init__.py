@@ -30,7 +30,9 @@ __all__ = [
     "operator_from_dict",
 ]
 
-OPERATORS: dict[str, type[Operator]] = {kind.__name__: kind for kind in (Conv2d, DepthwiseConv2d, Im2Col, GlobalAvgPool)}
+OPERATORS: dict[str, type[Operator]] = {
+    kind.__name__: kind for kind in (Conv2d, DepthwiseConv2d, Im2Col, GlobalAvgPool)
+}
 
 
 def operator_from_dict(data: Mapping[str, Any]) -> Operator:
