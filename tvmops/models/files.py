@@ -1,5 +1,6 @@
 """Lists of operators in TOML or JSON files."""
 
+import difflib
 import json
 import re
 import tomllib
@@ -15,6 +16,7 @@ from tvmops.tuning.layer import Layer
 SUFFIXES = (".toml", ".json")
 MAX_BYTES = 16 << 20
 MAX_LAYERS = 10_000
+_OWN_FIELDS = ("name", "repeats", "op")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
@@ -73,6 +75,9 @@ def _layer(entry: Any, default_name: str) -> Layer:
     if not isinstance(entry, dict):
         raise refuse("the entry", entry, "a table of an operator's fields")
     fields = dict(entry)
+    for key in fields.keys() - _OWN_FIELDS:
+        if difflib.get_close_matches(key.lower(), _OWN_FIELDS, cutoff=0.8):
+            raise InputError(f"{unknown('field', key, _OWN_FIELDS)}, and the operator's own")
     name, repeats = fields.pop("name", default_name), integer(1)("repeats", fields.pop("repeats", 1))
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise refuse("name", name, "up to 64 letters, digits and underscores, a letter first, as it names C functions")

@@ -8,10 +8,9 @@ small one learns what the first gets wrong on the layers being tuned, and is che
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import xgboost
 
 from tvmops import schedules, targets
 from tvmops.errors import InputError
@@ -86,6 +85,9 @@ class CostModel:
             error = np.log(layer.times) - predicted
             errors.append(np.clip(error - np.average(error, weights=weight), -1, 1))
             weights.append(weight)
+        # Loaded only now, which takes most of a second, while the compilers are starting too.
+        import xgboost
+
         columns = sorted({name for row in rows for name in row})
         data = xgboost.DMatrix(
             _matrix(rows, columns), np.concatenate(errors), weight=np.concatenate(weights), nthread=1
@@ -97,7 +99,7 @@ class CostModel:
 
 class _Trees(NamedTuple):
     columns: list[str]
-    booster: xgboost.Booster | None
+    booster: Any  # None where there was nothing to learn from
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
         if self.booster is None:

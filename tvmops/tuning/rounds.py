@@ -6,12 +6,13 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
 
 from tvmops.codegen.workers import CompilePool
 from tvmops.errors import CheckError, DeviceError, Error, KernelCrash
+from tvmops.ops.geometry import ceil_div
 from tvmops.records import Log, Record
 from tvmops.runtime.devices.base import Device
 from tvmops.schedules import Config
@@ -56,8 +57,11 @@ class Rounds:
             model.update([search.samples() for search in searches])
             visits = self._plan(searches, model)
             # A kill can come between a trial and its final.
-            waiting = [(search, []) for search in searches if search.needs_final]
-            if not (visits or waiting) or self._left <= 0 or not self._compile_round(visits + waiting):
+            overdue = [self._compile(search, search.finalists) for search in searches if search.needs_final]
+            if self._site.device.is_local:
+                # A compiler on a neighbouring core spoils the timing.
+                futures.wait(self._libraries.values(), max(self._left, 0))
+            if not (visits or overdue) or self._left <= 0:
                 return
             self._share([functools.partial(self._trials, *visit) for visit in visits])
             self._share([functools.partial(self._final, search) for search in searches if search.needs_final])
@@ -68,46 +72,43 @@ class Rounds:
     def _left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def _plan(self, searches: Sequence[Search], model: CostModel) -> list[Visit]:
-        open_searches = [search for search in searches if search not in self._exhausted]
-        visits_per_worker = min(len(open_searches), _MAX_VISITS_PER_WORKER)
-        slots = min(_VISIT * self._width * visits_per_worker, int(_CAUTION * self._left / self._pace))
+    def _allot(self, searches: Sequence[Search]) -> Counter[Search]:
+        """How many new configs each layer gets in this round."""
         counts: Counter[Search] = Counter()
-        while slots > 0:
-            search = max(open_searches, key=lambda search: search.promise(counts[search]))
+        affordable = int(_CAUTION * self._left / self._pace)
+        for _ in range(self._width * min(len(searches), _MAX_VISITS_PER_WORKER)):
+            search = max(searches, key=lambda search: search.promise(counts[search]))
             if not counts[search]:
-                slots -= sum((search, config) not in self._libraries for config in search.finalists)
-            counts[search] += max(min(_VISIT, slots), 0)
-            slots -= _VISIT
+                affordable -= sum((search, config) not in self._libraries for config in search.finalists)
+            if affordable <= 0:
+                break
+            counts[search] += min(_VISIT, affordable)
+            affordable -= _VISIT
+        return counts
+
+    def _plan(self, searches: Sequence[Search], model: CostModel) -> list[Visit]:
+        """Picks the round's configs. Those of one layer compile while the next one's are ranked."""
         visits: list[Visit] = []
-        for search, count in counts.items():
-            picks = search.pick(model, count) if count else []
-            if len(picks) < count:
-                self._exhausted.add(search)
-            if not search.relative and (count or len(counts) == 1):
-                picks.insert(0, search.default)
-            size = max(-(-len(picks) // len(self._boards)), 1)
-            visits += [(search, picks[first : first + size]) for first in range(0, len(picks), size)]
-        if not visits and any(counts.values()):
-            return self._plan(searches, model)
+        while not visits and (counts := self._allot([search for search in searches if search not in self._exhausted])):
+            for search, count in counts.items():
+                if self._left <= 0:
+                    return visits
+                picks = search.pick(model, count)
+                if len(picks) < count:
+                    self._exhausted.add(search)
+                picks = picks if search.relative else [search.default, *picks]
+                if picks:
+                    self._compile(search, [*search.finalists, *picks])
+                    share = ceil_div(len(picks), len(self._boards))
+                    visits += [(search, picks[first : first + share]) for first in range(0, len(picks), share)]
         return visits
 
-    def _compile(self, search: Search, configs: Iterable[Config]) -> list[futures.Future[Path]]:
+    def _compile(self, search: Search, configs: Sequence[Config]) -> list[futures.Future[Path]]:
         op, site = self._cases(search.op)[0].op, self._site
         for config in configs:
             if (search, config) not in self._libraries:
                 self._libraries[search, config] = self._pool.submit(op, site.target, config, cc=site.cc)
         return [self._libraries[search, config] for config in configs]
-
-    def _compile_round(self, visits: Sequence[Visit]) -> bool:
-        """Whether there is still time to measure."""
-        for search, configs in visits:
-            if self._left > 0:
-                self._compile(search, [*search.finalists, *configs])
-        if self._site.device.is_local:
-            # A compiler on a neighbouring core spoils the timing.
-            futures.wait(self._libraries.values(), max(self._left, 0))
-        return self._left > 0
 
     def _trials(self, search: Search, configs: Sequence[Config], board: Device) -> None:
         # A board that takes over from a lost one skips what that one finished.

@@ -85,7 +85,7 @@ class Search:
             return not planned, self.repeats * self._default_estimate * 1e-9 / (4 + planned) ** 2
         # What is left to gain falls about as 1 / trials, and faster once trials stop finding anything.
         effort = 2 * self.trials - self._trials_at_last_gain + 2 * planned
-        return False, self.repeats * self.seconds / (8 + effort) ** 2
+        return False, self.repeats * self.seconds / (3 + effort) ** 2
 
     def samples(self) -> Samples:
         return Samples(self._describe(list(self.relative)), list(self.relative.values()))
