@@ -8,11 +8,16 @@ from tvmops.ops import Operator
 from tvmops.schedules.config import Config
 from tvmops.schedules.cpu.spaces.base import Space
 from tvmops.schedules.cpu.spaces.direct import DirectSpace
+from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
+from tvmops.schedules.cpu.spaces.planar import PlanarSpace
+from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
+from tvmops.schedules.cpu.spaces.sparse import SparseSpace
+from tvmops.schedules.cpu.spaces.winograd import WinogradSpace
 from tvmops.targets import Target, get_target
 
 __all__ = ["Config", "check_config", "configs", "default_config", "features", "is_legal", "space_of", "version"]
 
-_SPACES: tuple[type[Space], ...] = (DirectSpace,)
+_SPACES: tuple[type[Space], ...] = (DirectSpace, WinogradSpace, PlanarSpace, SparseSpace, PoolingSpace, Im2ColSpace)
 
 
 @lru_cache(maxsize=256)

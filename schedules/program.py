@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from tvm import ir, te, tirx
 
 from tvmops.compute.primitives import Expr, Scatter, Tensor
-from tvmops.compute.tiling import Tiles, maximum, unravel
-from tvmops.ops import Operator
+from tvmops.compute.tiling import Blocks, Tiles, maximum, unravel
+from tvmops.ops import Operator, Sweep
 from tvmops.ops.base import MAX_ELEMENTS
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.nests import Schedule, lower_nest
 from tvmops.targets import Target
 
 Statement = Any
+# follow_up(program) gives finish(value, index): what to store at that flat index of the output in place of `value`.
+FollowUp = Callable[["Program"], Callable[[Expr, Expr], Expr]]
+Indices = TypeVar("Indices", Sweep, Tiles)
 
 
 class Home(NamedTuple):
@@ -30,8 +33,14 @@ class Home(NamedTuple):
 class Stage:
     """A function that runs one task. Tasks are numbered through the `grid`, and `position` is this task's place."""
 
-    def __init__(self, name: str, grid: Sequence[Extent], shape: Sequence[Expr]) -> None:
-        self.name, self.shape, self.tasks = name, shape, math.prod(grid)
+    def __init__(
+        self,
+        name: str,
+        grid: Sequence[Extent],
+        shape: Sequence[Expr],
+        finish: Callable[[Expr, Expr], Expr] | None = None,
+    ) -> None:
+        self.name, self.shape, self.tasks, self._finish = name, shape, math.prod(grid), finish
         self.task = tirx.Var("task", "int32")
         self.pointers: dict[str, Expr] = {}
         self._variables = [self.task, *shape]
@@ -48,6 +57,19 @@ class Stage:
         self._variables.append(tirx.Var(f"v{len(self._variables)}", value.ty))
         self._bodies[-1].append(tirx.Bind(self._variables[-1], value))
         return self._variables[-1]
+
+    def let_all(self, indices: Indices) -> Indices:
+        return type(indices)(*map(self.let, indices))
+
+    def share(self, blocks: Blocks, block: Extent) -> tuple[Extent, Extent]:
+        """The (count, first) of a block's tiles, as `loop` takes them."""
+        return self.let(blocks.length(block)), self.let(blocks.first(block))
+
+    def covered(self, tiles: Tiles, count: Extent, first: Extent) -> tuple[Extent, Extent]:
+        """The (first, count) of the elements under some tiles."""
+        begin = self.let(tiles.start(first))
+        end = tiles.start(first + count - 1) + tiles.size
+        return begin, self.let(end - begin if tiles.may_overlap else count * tiles.size)
 
     def load(self, tensor: Tensor, index: Expr) -> Expr:
         """An int32 from memory, for use as an index or an extent."""
@@ -77,7 +99,18 @@ class Stage:
         with self._scope(lambda body: tirx.IfThenElse(tirx.convert(condition), body, None)):
             yield
 
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """Follows a `when` directly."""
+        branch = self._bodies[-1].pop()
+        with self._scope(lambda body: tirx.IfThenElse(branch.condition, branch.then_case, body)):
+            yield
+
     def emit(self, scatter: Scatter, schedule: Schedule) -> None:
+        if self._finish and scatter.into.op.name == "output":
+            values, place, finish = scatter.values, scatter.place, self._finish
+            finished = te.compute(values.shape, lambda *i: finish(tirx.convert(values[i]), *place(*i)), name="followed")
+            scatter = scatter._replace(values=finished)
         self._bodies[-1].append(lower_nest(scatter, schedule, self._variables, self._pointer))
 
     def _pointer(self, tensor: Tensor) -> Expr:
@@ -93,6 +126,8 @@ class Stage:
 
 
 def _sequence(statements: list[Statement]) -> Statement:
+    if not statements:
+        return tirx.Evaluate(0)
     return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
 
 
@@ -101,9 +136,17 @@ class Program:
 
     A tile cannot be longer than its axis. Where that is known only at run time, the program lists it in
     `requirements`, and a second, `narrow` program with tiles of 1 on those axes takes the other shapes.
+    A `follow_up` is elementwise work, such as a residual addition, that is fused into each store to the output.
     """
 
-    def __init__(self, op: Operator, target: Target, shape: Sequence[Expr] = (), narrow: bool = False) -> None:
+    def __init__(
+        self,
+        op: Operator,
+        target: Target,
+        shape: Sequence[Expr] = (),
+        narrow: bool = False,
+        follow_up: FollowUp | None = None,
+    ) -> None:
         self.op, self.target, self.shape, self.narrow = op, target, shape, narrow
         self.homes: dict[str, Home] = {}
         self.tables: dict[str, np.ndarray] = {}
@@ -112,6 +155,7 @@ class Program:
         self.stages: list[Stage] = []
         self.input = op.input._replace(batch=shape[0], height=shape[1], width=shape[2]) if shape else op.input
         self.output = op.output_for(self.input, maximum)
+        self._finish = follow_up(self) if follow_up else None
 
     def buffer(self, region: str, name: str, shape: Sequence[Extent], dtype: str) -> Tensor:
         """Only a flat buffer may have a size that depends on the input's."""
@@ -132,7 +176,7 @@ class Program:
         return Tiles(extent, 1 if self.narrow else size)
 
     def stage(self, name: str, *grid: Extent) -> Stage:
-        self.stages.append(Stage(name, grid, self.shape))
+        self.stages.append(Stage(name, grid, self.shape, self._finish))
         return self.stages[-1]
 
     def packing_stage(self, name: str, *grid: int) -> Stage:

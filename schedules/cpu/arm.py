@@ -2,22 +2,13 @@
 
 from tvm import tirx
 
-from tvmops.compute.primitives import Expr, dtype_of, lanes_in, retyped
+from tvmops.compute.primitives import Expr, dtype_of, lanes_in
 from tvmops.targets import Target
 
 
 def _intrinsic(target: Target, aarch64: str, armv7: str, dtype: str, *arguments: Expr) -> Expr:
     name = f"llvm.aarch64.neon.{aarch64}" if target.arch == "aarch64" else f"llvm.arm.neon.{armv7}"
     return tirx.call_llvm_pure_intrin(dtype, name, *arguments)
-
-
-def _by_register(rule: Expr, *values: Expr) -> Expr:
-    """Applies `rule` to each four lanes."""
-    lanes = lanes_in(values[0])
-    if lanes not in (4, 8):
-        return None
-    parts = [rule(*(tirx.Shuffle([v], list(range(first, first + 4))) for v in values)) for first in range(0, lanes, 4)]
-    return tirx.Shuffle(parts, list(range(lanes)))
 
 
 def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
@@ -30,17 +21,17 @@ def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
 
 def nearest_integer(target: Target, value: Expr) -> Expr:
     """fcvtns."""
-    if target.arch != "aarch64":
+    if target.arch != "aarch64" or lanes_in(value) != 4:
         return None
-    return _by_register(lambda part: _intrinsic(target, "fcvtns", "", retyped(part, "int32"), part), value)
+    return _intrinsic(target, "fcvtns", "", "int32x4", value)
 
 
 def high_product(target: Target, a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
     """sqrdmulh rounds and sqdmulh floors. They saturate only if both operands are the least int32."""
-    if not isinstance(nudge, tirx.Broadcast) or not isinstance(nudge.value, tirx.IntImm):
+    if lanes_in(a) != 4 or not isinstance(nudge, tirx.Broadcast) or not isinstance(nudge.value, tirx.IntImm):
         return None
     names = {0: ("sqdmulh", "vqdmulh"), 1 << 30: ("sqrdmulh", "vqrdmulh")}[nudge.value.value]
-    return _by_register(lambda x, m: _intrinsic(target, *names, "int32x4", x, m), a, multiplier)
+    return _intrinsic(target, *names, "int32x4", a, multiplier)
 
 
 def at_least(target: Target, value: Expr, bound: Expr) -> Expr:

@@ -7,19 +7,20 @@ from tvm import te
 
 from tvmops.compute.arithmetic import Arithmetic, arithmetic_for
 from tvmops.compute.convolution import FilterTile, Reader, finish_tile, tile_sums
-from tvmops.compute.packing import Filters, Reduction, channel_of, pack_weights, packed_shape
-from tvmops.compute.primitives import Expr, Tensor, select
+from tvmops.compute.packing import Reduction
+from tvmops.compute.primitives import Expr, select
 from tvmops.compute.staging import Placed
-from tvmops.compute.tiling import FilterTiles, clamp, maximum, minimum
+from tvmops.compute.tiling import clamp, maximum, minimum
 from tvmops.ops import Convolution, FixedPoint, Image, Sweep
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import window
-from tvmops.schedules.cpu.filters import prepare_filters
+from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
-from tvmops.schedules.cpu.spaces.direct import ORDERS, DirectSpace, as_one_row
+from tvmops.schedules.cpu.spaces.direct import ORDERS, DirectSpace
+from tvmops.schedules.cpu.spaces.facts import as_one_row
 from tvmops.schedules.cpu.window import Stretch, Window
-from tvmops.schedules.nests import Schedule, registers, serial
+from tvmops.schedules.nests import Schedule, registers
 from tvmops.schedules.program import Program, Stage
 
 
@@ -28,7 +29,7 @@ def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
     assert isinstance(op, Convolution)
     with working_in("NHWC", program) as (source, result):
         sweeps = op.sweeps_for(program.input, maximum)
-        if op.is_pointwise or (space.is_pointwise and not program.shape):
+        if op.is_pointwise:
             sweeps = as_one_row(source.image.batch * source.image.pixels)
             source, result = (placed._replace(image=_one_row(placed.image)) for placed in (source, result))
         # At another size, a window may pass the edge although it does not at this one.
@@ -58,27 +59,13 @@ class _Direct:
     is_staged: bool
     pads_in_place: bool
 
-    def _pack(self, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: Reduction) -> Tensor:
-        shape = packed_shape(arithmetic, tiles, reduction)
-        packed = self.program.buffer("packed", "packed_weights", shape, arithmetic.format.weight_word)
-        stage = self.program.packing_stage("weights", tiles.number)
-        (tile,) = stage.position
-        first, inputs = stage.let(tiles.first_channel(tile)), self.op.group_inputs
-
-        def weight(ky: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
-            k = channel_of(tiles, first, vector, lane)
-            return arithmetic.weight(filters.weight(k, ky, run + position // inputs, position % inputs))
-
-        stage.emit(pack_weights(arithmetic, reduction, packed, tile, weight), serial)
-        return packed
-
     def build(self) -> None:
         program, op, space, knobs = self.program, self.op, self.space, self.knobs
         arithmetic = arithmetic_for(op, space.format, centred_inputs=space.is_lanewise and not knobs["staged"])
         tiles, length = space.filter_tiles(knobs["vectors"]), space.run_length(knobs["staged"])
         reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format.depth)
         filters, table = prepare_filters(program, arithmetic, slack=(tiles.vectors + 1) * tiles.lanes)
-        weights = self._pack(arithmetic, filters, tiles, reduction)
+        weights = pack_filters(program, arithmetic, filters, tiles, reduction)
 
         span, height, width = bool(knobs["span"]), self.rows.outputs, self.columns.outputs
         row_length, row_count = (height * width, 1) if span else (width, height)
@@ -88,16 +75,13 @@ class _Direct:
         grid = (filter_blocks.number, self.source.image.batch, blocks.rows.number, blocks.columns.number)
         stage = program.stage("convolve", *grid)
         filter_block, n, row_block, column_block = stage.position
-        self.rows, self.columns = (Sweep(*map(stage.let, axis)) for axis in (self.rows, self.columns))
+        self.rows, self.columns = stage.let_all(self.rows), stage.let_all(self.columns)
         width = self.columns.outputs
-        cover = blocks.tiles._replace(extent=stage.let(row_length))
+        cover = stage.let_all(blocks.tiles)
         ranges = {
-            name: (stage.let(axis.length(block)), stage.let(axis.first(block)))
-            for name, axis, block in (
-                ("filter", filter_blocks, filter_block),
-                ("row", blocks.rows, row_block),
-                ("tile", blocks.columns, column_block),
-            )
+            "filter": stage.share(filter_blocks, filter_block),
+            "row": stage.share(blocks.rows, row_block),
+            "tile": stage.share(blocks.columns, column_block),
         }
 
         first_group: Extent = 0
@@ -105,15 +89,14 @@ class _Direct:
         if self.is_staged:
             groups = tiles.groups_under(filter_blocks.capacity)
             first_group = stage.let(minimum(tiles.first_group(ranges["filter"][1]), op.group_count - groups))
-            begin = stage.let(cover.start(ranges["tile"][1]))
-            end = stage.let(cover.start(sum(ranges["tile"]) - 1) + pixels)
+            begin, count = stage.covered(cover, *ranges["tile"])
             down, across = blocks.window(*op.sweeps_for(program.input, maximum), span)
             down, across = down._replace(sweep=self.rows), across._replace(sweep=self.columns)
             if span:
                 top = stage.let(begin // width)
-                stretches = Stretch(down, top, (end - 1) // width + 1 - top), Stretch(across, 0, width)
+                stretches = Stretch(down, top, (begin + count - 1) // width + 1 - top), Stretch(across, 0, width)
             else:
-                stretches = Stretch(down, *ranges["row"][::-1]), Stretch(across, begin, end - begin)
+                stretches = Stretch(down, *ranges["row"][::-1]), Stretch(across, begin, count)
             channels = (first_group * op.group_inputs, groups * op.group_inputs)
             view = window.staged(program, stage, self.source, arithmetic.conversion, n, *stretches, *channels)
 

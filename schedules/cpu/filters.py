@@ -3,9 +3,18 @@
 import math
 
 from tvmops.compute.arithmetic import Arithmetic
-from tvmops.compute.packing import Filters, flag_overflow, pack_parameters, parameter_count
-from tvmops.compute.primitives import Tensor
-from tvmops.compute.tiling import minimum
+from tvmops.compute.packing import (
+    Filters,
+    Reduction,
+    channel_of,
+    flag_overflow,
+    pack_parameters,
+    pack_weights,
+    packed_shape,
+    parameter_count,
+)
+from tvmops.compute.primitives import Expr, Tensor
+from tvmops.compute.tiling import FilterTiles, minimum
 from tvmops.ops import Convolution, Quant
 from tvmops.ops.geometry import round_up
 from tvmops.schedules.nests import serial
@@ -29,3 +38,21 @@ def prepare_filters(program: Program, arithmetic: Arithmetic, slack: int = 0) ->
     if ratios is not None:
         stage.emit(flag_overflow(filters, status, k), serial)
     return filters, table
+
+
+def pack_filters(
+    program: Program, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: Reduction
+) -> Tensor:
+    """The weights as they are, tile by tile. A run of the reduction is one tap, or a whole row of them."""
+    shape = packed_shape(arithmetic, tiles, reduction)
+    packed = program.buffer("packed", "packed_weights", shape, arithmetic.format.weight_word)
+    stage = program.packing_stage("weights", tiles.number)
+    (tile,) = stage.position
+    first, inputs = stage.let(tiles.first_channel(tile)), filters.op.group_inputs
+
+    def weight(ky: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
+        k = channel_of(tiles, first, vector, lane)
+        return arithmetic.weight(filters.weight(k, ky, run + position // inputs, position % inputs))
+
+    stage.emit(pack_weights(arithmetic, reduction, packed, tile, weight), serial)
+    return packed

@@ -39,6 +39,24 @@ def _with_named(arguments: list[Expr], body: Callable[..., Expr]) -> Expr:
     return result
 
 
+def _by_register(arguments: list[Expr], lanes: int, body: Callable[..., Expr]) -> Expr:
+    """Applies `body` to each register of vectors that fill several."""
+    total = lanes_in(arguments[0])
+    if total <= lanes or total % lanes:
+        return _with_named(arguments, body)
+
+    def part(value: Expr, first: int) -> Expr:
+        if isinstance(value, tirx.Broadcast):
+            return tirx.Broadcast(value.value, lanes)
+        return tirx.Shuffle([value], list(range(first, first + lanes)))
+
+    def joined(*values: Expr) -> Expr:
+        parts = [_with_named([part(value, first) for value in values], body) for first in range(0, total, lanes)]
+        return tirx.Shuffle(parts, list(range(total)))
+
+    return _with_named(arguments, joined)
+
+
 def select_instructions(body: Any, target: Target) -> Any:
     """Everything but `pick`. Runs before unrolling, while there are few nodes."""
     instructions = (x86 if target.arch == "x86_64" else arm).INSTRUCTIONS
@@ -53,7 +71,7 @@ def select_instructions(body: Any, target: Target) -> Any:
             return tirx.call_llvm_pure_intrin(dtype_of(node), "llvm.sadd.sat", *node.args)
         if name not in MEANINGS or name.startswith("dot_"):
             return node
-        return _with_named(list(node.args), lambda *arguments: lower(name, MEANINGS[name], *arguments))
+        return _by_register(list(node.args), target.lanes, lambda *arguments: lower(name, MEANINGS[name], *arguments))
 
     def accumulation(store: tirx.BufferStore) -> Any:
         # Dot-product instructions include the addition.
@@ -83,7 +101,9 @@ def expand_picks(body: Any, target: Target) -> Any:
     def call(node: Expr) -> Expr:
         if _primitive(node) != "pick":
             return node
-        first, length, depth = (part.value if isinstance(part, tirx.Broadcast) else part for part in list(node.args)[:3])
+        first, length, depth = (
+            part.value if isinstance(part, tirx.Broadcast) else part for part in list(node.args)[:3]
+        )
         length, depth, words = length.value, depth.value, np.atleast_1d(_evaluate(node.args[3]))
         size = power_of_two_below(min(length, target.vector_bytes // np.dtype(dtype_of(first)).itemsize))
         starts = np.minimum(words * depth // size * size, length - size)

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.compute.primitives import Expr
+from tvmops.compute.primitives import Tensor
 from tvmops.compute.staging import Placed
+from tvmops.compute.tiling import Tiles
 from tvmops.compute.transpose import transpose_tile
-from tvmops.ops import Image
-from tvmops.ops.geometry import ceil_div
+from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu.spaces.facts import in_layout, needs_transpose
 from tvmops.schedules.nests import registers
-from tvmops.schedules.program import Program
+from tvmops.schedules.program import Program, Stage
 
 _LINE_BYTES = 64
-_TASK_BYTES = 32 << 10
+_TASK_BYTES = 16 << 10
 
 
 def arguments(program: Program) -> tuple[Placed, Placed]:
@@ -52,35 +53,53 @@ def transposed_tile_shape(program: Program) -> tuple[int, int]:
     return (side if side == 16 else side * min(program.target.vector_bytes // 16, 2)), side
 
 
-def _transpose(program: Program, source: Placed, result: Placed) -> None:
-    """Each image is a matrix whose rows are pixels or planes. A task takes a run of pixels with all their channels."""
-    image, itemsize = source.image, np.dtype(program.op.dtype).itemsize
+class Matrix(NamedTuple):
+    """Element (row, column) is at `start + row × pitch + column`."""
+
+    tensor: Tensor
+    start: Extent
+    pitch: Extent
+
+
+def transpose_matrix(
+    program: Program, stage: Stage, source: Matrix, rows: int | Tiles, columns: int | Tiles, result: Matrix
+) -> None:
+    """Writes the result's rows one after another. An extent that is known only at run time comes as its tiles."""
     most_rows, side = transposed_tile_shape(program)
-    from_pixels = image.layout == "NHWC"
-    pixels = program.tiles(image.pixels, most_rows if from_pixels else side)
-    channels = program.tiles(image.channels, side if from_pixels else most_rows)
-    # Whole cache lines of each plane, so that none is fetched twice.
-    line_tiles = ceil_div(2 * _LINE_BYTES, itemsize * pixels.size)
-    blocks = pixels.blocks(max(line_tiles, _TASK_BYTES // (itemsize * pixels.size * image.channels)))
-    stage = program.stage("transpose", image.batch, blocks.number)
-    n, block = stage.position
-    count, first = stage.let(blocks.length(block)), stage.let(blocks.first(block))
-
-    with stage.loop(channels.number) as channel_tile, stage.loop(count, first) as pixel_tile:
-        pixel, channel = stage.let(pixels.start(pixel_tile)), stage.let(channels.start(channel_tile))
-
-        def corner(placed: Image) -> tuple[Expr, Expr]:
-            pitch = placed.channel_stride if placed.layout == "NHWC" else placed.pixels
-            return stage.let(placed.offset(n, 0, pixel, channel)), stage.let(pitch)
-
-        (read, read_pitch), (write, write_pitch) = corner(image), corner(result.image)
-        rows, columns = (pixels.size, channels.size) if from_pixels else (channels.size, pixels.size)
+    down = rows if isinstance(rows, Tiles) else Tiles(rows, min(rows, most_rows))
+    across = columns if isinstance(columns, Tiles) else Tiles(columns, min(columns, side))
+    source, result = (Matrix(m.tensor, stage.let(m.start), stage.let(m.pitch)) for m in (source, result))
+    with stage.loop(stage.let(across.number)) as j, stage.loop(stage.let(down.number)) as i:
+        top, left = stage.let(down.start(i)), stage.let(across.start(j))
+        read = stage.let(source.start + top * source.pitch + left)
+        write = stage.let(result.start + left * result.pitch + top)
         tile = transpose_tile(
-            lambda row, column: source.tensor[read + row * read_pitch + column],
-            rows,
-            columns,
+            lambda row, column: source.tensor[read + row * source.pitch + column],
+            down.size,
+            across.size,
             side,
             result.tensor,
-            lambda column: write + column * write_pitch,
+            lambda column: write + column * result.pitch,
         )
         stage.emit(tile, registers())
+
+
+def _transpose(program: Program, source: Placed, result: Placed) -> None:
+    """A task takes a run of pixels with all their channels."""
+    image, itemsize = source.image, np.dtype(program.op.dtype).itemsize
+    from_pixels = image.layout == "NHWC"
+    pixels = program.tiles(image.pixels, transposed_tile_shape(program)[0 if from_pixels else 1])
+    # Whole cache lines of each plane, so that none is fetched twice.
+    run_bytes = max(2 * _LINE_BYTES, _TASK_BYTES // image.channels)
+    blocks = pixels.blocks(ceil_div(run_bytes, itemsize * pixels.size))
+    stage = program.stage("transpose", image.batch, blocks.number)
+    n, block = stage.position
+    first, count = stage.covered(stage.let_all(pixels), *stage.share(blocks, block))
+
+    def matrix(placed: Placed) -> Matrix:
+        pitch = placed.image.channel_stride if placed.image.layout == "NHWC" else image.pixels
+        return Matrix(placed.tensor, placed.image.offset(n, 0, first, 0), pitch)
+
+    run = Tiles(count, pixels.size)
+    rows, columns = (run, image.channels) if from_pixels else (image.channels, run)
+    transpose_matrix(program, stage, matrix(source), rows, columns, matrix(result))

@@ -7,12 +7,12 @@ from tvm import te
 
 from tvmops.compute.arithmetic import Conversion
 from tvmops.compute.primitives import Expr, Tensor, select
-from tvmops.compute.staging import Placed, copy_pixels, copy_run
+from tvmops.compute.staging import Placed, RunValue, copy_pixels, copy_run
 from tvmops.compute.tiling import Tiles, clamp, power_of_two_below
 from tvmops.ops import Sweep
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.cpu.spaces.facts import WindowAxis
-from tvmops.schedules.nests import vectorized
+from tvmops.schedules.nests import registers, vectorized
 from tvmops.schedules.program import Program, Stage
 
 
@@ -57,14 +57,14 @@ def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
     return Window(source.tensor, start, *steps)
 
 
-def copy_any_run(
-    stage: Stage, length: Extent, lanes: int, value: Callable[[Expr], Expr], into: Tensor, start: Expr
-) -> None:
-    """`into[start + i] = value(i)` for i below `length`, in vectors unless it is shorter than one."""
+def copy_any_run(stage: Stage, length: Extent, lanes: int, value: RunValue, into: Tensor, start: Expr) -> None:
+    """Writes a run of `length` values to `into`, in vectors unless it is shorter than one."""
     if isinstance(length, int):
         if length > 0:
             tiles = Tiles(length, power_of_two_below(min(lanes, length)))
-            stage.emit(copy_run(tiles.number, tiles, value, into, start), vectorized)
+            stage.emit(
+                copy_run(tiles.number, tiles, value, into, start), registers() if tiles.number <= 16 else vectorized
+            )
         return
     for tiles, applies in ((Tiles(length, lanes), length >= lanes), (Tiles(length, 1), length < lanes)):
         with stage.when(applies):
@@ -104,7 +104,7 @@ def staged(
                 stage,
                 stage.let(run * channels),
                 lanes,
-                lambda i: conversion(source.tensor[offset + i]),
+                lambda i, lane, _: conversion(source.tensor[offset + i + lane]),
                 copy,
                 start + skipped * channels,
             )
@@ -118,7 +118,9 @@ def staged(
 
         tiles = Tiles(channels, power_of_two_below(min(lanes, channels)))
         count = stage.let(width - run)
-        pixels = copy_pixels(source.tensor, conversion, count, tiles, origin, copy, lambda i: start + position(i) * channels)
+        pixels = copy_pixels(
+            source.tensor, conversion, count, tiles, origin, copy, lambda i: start + position(i) * channels
+        )
         stage.emit(pixels, vectorized)
 
     line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels

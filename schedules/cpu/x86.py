@@ -41,7 +41,9 @@ def nearest_integer(target: Target, value: Expr) -> Expr:
     dtype = retyped(value, "int32")
     if lanes_in(value) == 16:
         every_lane, current_rounding = tirx.const(0xFFFF, "uint16"), 4
-        return _intrinsic("avx512.mask.cvtps2dq.512", dtype, value, bits_as(value, "int32"), every_lane, current_rounding)
+        return _intrinsic(
+            "avx512.mask.cvtps2dq.512", dtype, value, bits_as(value, "int32"), every_lane, current_rounding
+        )
     return _intrinsic("sse2.cvtps2dq" if lanes_in(value) == 4 else "avx.cvt.ps2dq.256", dtype, value)
 
 

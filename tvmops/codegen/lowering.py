@@ -103,7 +103,9 @@ def _lay_out(program: Program) -> tuple[dict[str, Extent], dict[str, Extent]]:
     return offsets, ends
 
 
-def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, resizable: bool = False) -> CompiledKernel:
+def compile_kernel(
+    op: Operator, target: Target, config: Config, prefix: str, resizable: bool = False
+) -> CompiledKernel:
     programs = _programs(op, target, config, resizable)
     stages = _functions(programs, prefix)
     with tempfile.TemporaryDirectory() as folder:
@@ -114,7 +116,9 @@ def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, re
     def calls(program: Program, chosen: Sequence[Stage]) -> tuple[StageCall, ...]:
         offsets = _lay_out(program)[0]
         pointers = {name: Pointer(cast(Region, program.homes[name].region), c_size(at)) for name, at in offsets.items()}
-        return tuple(StageCall(symbols[s], tuple(pointers[name] for name in s.pointers), c_size(s.tasks)) for s in chosen)
+        return tuple(
+            StageCall(symbols[s], tuple(pointers[name] for name in s.pointers), c_size(s.tasks)) for s in chosen
+        )
 
     def path(program: Program) -> KernelPath:
         sizes = _lay_out(program)[1]

@@ -80,10 +80,11 @@ class Arithmetic:
         if len(elements) == 1:
             return elements[0]
         bits = 32 // len(elements)
-        first, *rest = (cast(cast(element, f"uint{bits}"), "uint32") for element in elements)
-        for position, element in enumerate(rest, 1):
-            first |= element << constant(position * bits, element)
-        return bits_as(first, "int32")
+        *low, top = (cast(element, "int32") for element in elements)
+        word = cast(top & ((1 << bits) - 1), "uint32")
+        for element in low[::-1]:
+            word = (word << constant(bits, word)) | cast(element & ((1 << bits) - 1), "uint32")
+        return bits_as(word, "int32")
 
     def product(self, operand: Expr, weight: Expr) -> Expr:
         return operand * weight

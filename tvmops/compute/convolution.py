@@ -12,6 +12,7 @@ from tvmops.compute.arithmetic import Arithmetic, Parameters, to_output
 from tvmops.compute.packing import Reduction
 from tvmops.compute.primitives import Expr, Scatter, Tensor, fold, pick
 from tvmops.compute.tiling import FilterTiles
+from tvmops.ops import Activated
 from tvmops.ops.geometry import Extent
 
 # read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
@@ -101,11 +102,13 @@ def finish_tile(
         return arithmetic.finish(total(pixel, vector, lane), tile.parameters(vector, lane), input_sum)
 
     finished = te.compute((pixels, tiles.vectors, tiles.lanes), finish, name="finished")
-    return store_rows(arithmetic, finished, tiles.width, output, lambda pixel: offset(pixel) + tile.first_channel, where)
+    return store_rows(
+        arithmetic.op, finished, tiles.width, output, lambda pixel: offset(pixel) + tile.first_channel, where
+    )
 
 
 def store_rows(
-    arithmetic: Arithmetic,
+    op: Activated,
     finished: Tensor,
     width: int,
     output: Tensor,
@@ -115,12 +118,12 @@ def store_rows(
     """Narrows and stores the first `width` elements of each row of `finished`, which is (..., vectors, lanes)."""
     *rows, vectors, lanes = (int(extent) for extent in finished.shape)
     # Whole vectors of floats are stored as they are. Integers narrow best from several vectors at once.
-    piece = lanes if arithmetic.op.is_float and width == vectors * lanes else width
+    piece = lanes if op.is_float and width == vectors * lanes else width
 
     def narrow(*index: Expr) -> Expr:
         *row, part, element = index
         position = part * piece + element
-        return to_output(arithmetic.op, finished[(*row, position // lanes, position % lanes)])
+        return to_output(op, finished[(*row, position // lanes, position % lanes)])
 
     values = te.compute((*rows, width // piece, piece), narrow, name="stored")
     return Scatter(

@@ -65,9 +65,7 @@ def one_of(index: Expr, options: Sequence[Expr]) -> Expr:
     return result
 
 
-def fold(
-    combine: Callable[[Expr, Expr], Expr], start: Expr, term: Expr, axes: Sequence[tirx.IterVar]
-) -> Expr:
+def fold(combine: Callable[[Expr, Expr], Expr], start: Expr, term: Expr, axes: Sequence[tirx.IterVar]) -> Expr:
     """A reduction from any starting value. `te.sum` has `init`, but `create_prim_func` drops it silently."""
     return te.comm_reducer(lambda total, next_: combine(total, next_), lambda _: start)(term, axis=list(axes))
 

@@ -19,11 +19,15 @@ class Placed(NamedTuple):
     image: Image
 
 
-def copy_run(
-    count: Extent, tiles: Tiles, value: Callable[[Expr], Expr], into: Tensor, start: Expr
-) -> Scatter:
-    """`into[start + i] = value(i)` over the first `count` tiles."""
-    values = te.compute((count, tiles.size), lambda tile, lane: value(tiles.start(tile) + lane), name="copied")
+# value(first, lane, lanes) is element `first + lane` of a run, in a vector of so many lanes.
+RunValue = Callable[[Expr, Expr, int], Expr]
+
+
+def copy_run(count: Extent, tiles: Tiles, value: RunValue, into: Tensor, start: Expr) -> Scatter:
+    """Writes the first `count` tiles of a run to `into`, from `start`."""
+    values = te.compute(
+        (count, tiles.size), lambda tile, lane: value(tiles.start(tile), lane, tiles.size), name="copied"
+    )
     return Scatter(values, into, lambda tile, lane: (start + tiles.start(tile) + lane,))
 
 

@@ -15,28 +15,30 @@ def transpose_tile(
     side: int,
     into: Tensor,
     start: Callable[[Expr], Expr],
+    readable: int = 0,
 ) -> Scatter:
     """`into[start(column) + row] = element(row, column)`, where neighbouring columns lie side by side in memory.
 
     `side` elements fill 128 bits, which is as far as a cheap shuffle reaches, and `columns` is at most that. Each vector
     holds one row of each of several squares. Rounds of interleaving, in pieces of 1, 2, 4, ... elements, transpose all
     squares at once, and leave column c in the vector whose number is c with its bits reversed.
+    Where `readable` columns exist, more than are wanted, whole rows are loaded.
     """
     squares, bits = ceil_div(rows, side), side.bit_length() - 1
-    lanes = squares * side
+    lanes, width = squares * side, max(columns, readable)
 
     def row_of(pair: Expr, segment: Expr) -> Expr:
         return te.min(segment % squares * side + pair * 2 + segment // squares, rows - 1)
 
     # A pair of vectors lies side by side, so that one pick can take from both.
     loaded = te.compute(
-        (side // 2, 2 * squares, columns), lambda pair, segment, lane: element(row_of(pair, segment), lane), name="loaded"
+        (side // 2, 2 * squares, width), lambda pair, segment, lane: element(row_of(pair, segment), lane), name="loaded"
     )
 
     def filled(pair: Expr, segment: Expr, lane: Expr) -> Expr:
-        return pick(loaded[pair, segment, 0], columns, te.min(lane, columns - 1))
+        return pick(loaded[pair, segment, 0], width, te.min(lane, width - 1))
 
-    pairs = loaded if columns == side else te.compute((side // 2, 2 * squares, side), filled, name="filled")
+    pairs = loaded if width == side else te.compute((side // 2, 2 * squares, side), filled, name="filled")
 
     def interleaved(source: Tensor, piece: int) -> Tensor:
         def value(pair: Expr, member: Expr, lane: Expr) -> Expr:

@@ -171,7 +171,7 @@ class Conv2d(Convolution):
     @property
     def can_be_sparse(self) -> bool:
         """Whether a kernel that skips zero weights exists for this operator."""
-        return self.dtype == "float32" and self.kernel == (1, 1) and self.groups == 1
+        return self.dtype == "float32" and self.is_pointwise and self.groups == 1
 
     @property
     def coarse_sparsity(self) -> float:

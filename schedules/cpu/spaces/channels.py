@@ -2,16 +2,12 @@
 
 from functools import cached_property
 
-from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, FilterTiles
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space
-from tvmops.schedules.cpu.spaces.facts import lanes_of, registers_per_sum
-
-# Multiplies that must be in flight to fill two pipes of four cycles' latency.
-_IN_FLIGHT = 8
+from tvmops.schedules.cpu.spaces.facts import fits_registers, lanes_of, product_amounts
 
 
 class ChannelSpace(Space):
@@ -46,24 +42,21 @@ class ChannelSpace(Space):
     def by_lane(self) -> bool:
         return self.target.multiplies_by_lane and not self.spans_groups
 
-    @property
-    def lane_words(self) -> int:
-        """Words of one pixel that a by-lane load brings. Armv7 multiplies by the lanes of half a register."""
-        return lanes_of(self.format, self.target) // (2 if self.target.arch == "armv7" else 1)
+    def unrolls(self, words: int) -> list[int]:
+        """The chunks worth trying for a run of so many words."""
+        if self.spans_groups:
+            return [words if words <= self.target.lanes else 1]
+        if self.by_lane:
+            # One load's worth. Armv7 multiplies by the lanes of half a register.
+            return [min(words, lanes_of(self.format, self.target) // (2 if self.target.arch == "armv7" else 1))]
+        return [words] if words <= 9 else [next((size for size in (4, 3, 5, 7) if words % size == 0), 4), 1]
 
     def fits_registers(self, pixels: int, vectors: int) -> bool:
         vectors += self.extra_vectors
-        sums = pixels * vectors * registers_per_sum(self.format)
-        # Without a fused multiply-add, products pass through a register.
-        is_fused = self.format.operand_bytes == 1 or self.target.arch == "aarch64"
-        is_fused |= self.format == formats.FLOAT and "fma" in self.target.features
         if self.spans_groups:
-            operands = 2
-        elif self.by_lane:
-            operands = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2)
-        else:
-            operands = min(pixels, vectors) + 1
-        return sums + operands + (not is_fused) <= self.target.registers
+            return fits_registers(self.format, self.target, 1, pixels * vectors)
+        held = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2) if self.by_lane else None
+        return fits_registers(self.format, self.target, pixels, vectors, held)
 
     def register_tiles(self, pixels: int) -> list[Knobs]:
         """The tiles worth trying when `pixels` are at hand: the largest for each width, and those that waste less."""
@@ -79,12 +72,4 @@ class ChannelSpace(Space):
     def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float) -> dict[str, float]:
         """The work of `steps` words of a tile that loads so many operands for each."""
         vectors += self.extra_vectors
-        products = pixels * vectors * registers_per_sum(self.format)
-        loads += vectors
-        in_flight = _IN_FLIGHT if self.format == formats.FLOAT or self.format.operand_bytes == 1 else 0
-        return {
-            "products": steps * products,
-            "loads": steps * loads,
-            "stalls": steps * (max(products, loads, in_flight) - products),
-            "tight": steps * max(in_flight + 4 - products, 0) * (in_flight > 0),
-        }
+        return product_amounts(self.format, steps, pixels * vectors, loads + vectors)

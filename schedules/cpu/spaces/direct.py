@@ -17,9 +17,9 @@ from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, Tiles
 from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
 from tvmops.ops.geometry import Extent, ceil_div
-from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct, options
+from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct
 from tvmops.schedules.cpu.spaces.channels import ChannelSpace
-from tvmops.schedules.cpu.spaces.facts import WindowAxis, format_for, in_layout
+from tvmops.schedules.cpu.spaces.facts import WindowAxis, as_one_row, format_for, in_layout
 from tvmops.targets import Target
 
 ORDERS = (("filter", "row", "tile"), ("row", "tile", "filter"), ("tile", "row", "filter"))
@@ -37,11 +37,6 @@ class PixelBlocks(NamedTuple):
         if span:
             return WindowAxis(rows, ceil_div(pixels - 1, columns.outputs) + 1), WindowAxis(columns, columns.outputs)
         return WindowAxis(rows, self.rows.capacity), WindowAxis(columns, pixels)
-
-
-def as_one_row(pixels: Extent) -> tuple[Sweep, Sweep]:
-    """The sweeps of a pointwise operator, which need not know where rows end."""
-    return Sweep(1, 1, 1, 1, 0, 1), Sweep(pixels, 1, 1, 1, 0, pixels)
 
 
 class DirectSpace(ChannelSpace):
@@ -79,12 +74,8 @@ class DirectSpace(ChannelSpace):
         return format_for(op, self.target, lanewise)
 
     @cached_property
-    def is_pointwise(self) -> bool:
-        return self.op.kernel == self.op.stride == (1, 1) and not any(self.op.pads)
-
-    @cached_property
     def sweeps(self) -> tuple[Sweep, Sweep]:
-        return as_one_row(self.op.input.batch * self.op.input.pixels) if self.is_pointwise else self.op.sweeps
+        return as_one_row(self.op.input.batch * self.op.input.pixels) if self.op.is_pointwise else self.op.sweeps
 
     @property
     def is_lanewise(self) -> bool:
@@ -107,15 +98,7 @@ class DirectSpace(ChannelSpace):
 
     def _unrolls(self, staged: int) -> list[int]:
         words = ceil_div(self.run_length(staged), self.format.depth)
-        if isinstance(self.op.quant, FixedPoint):
-            return [1]
-        if self.spans_groups:
-            return [words if words <= self.target.lanes else 1]
-        if self.by_lane:
-            return [min(words, self.lane_words)]
-        if words <= 9:
-            return [words]
-        return [next((size for size in (4, 3, 5, 7) if words % size == 0), 4), 1]
+        return [1] if isinstance(self.op.quant, FixedPoint) else self.unrolls(words)
 
     def option_groups(self) -> list[list[Knobs]]:
         rows, columns = self.sweeps
@@ -172,7 +155,7 @@ class DirectSpace(ChannelSpace):
         op, format, (rows, columns) = self.op, self.format, self.sweeps
         pixels, vectors, staged = knobs["pixels"], knobs["vectors"], knobs["staged"]
         filters, filter_blocks, blocks = self.filter_tiles(vectors), self.filter_blocks(knobs), self.pixel_blocks(knobs)
-        images = 1 if self.is_pointwise else op.input.batch
+        images = 1 if self.op.is_pointwise else op.input.batch
         regions = images * blocks.rows.number * blocks.columns.number
         tasks = regions * filter_blocks.number
         pixel_tiles = images * blocks.rows.units * blocks.tiles.number

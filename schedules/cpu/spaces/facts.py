@@ -1,5 +1,6 @@
 """Choices that follow from the operator and the target alone. Config lists and schedules must agree on them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,33 @@ def registers_per_sum(format: Format) -> int:
     return np.dtype(format.accumulator).itemsize // (format.operand_bytes * format.depth)
 
 
+def fits_registers(format: Format, target: Target, scalars: int, vectors: int, operands: int | None = None) -> bool:
+    """Whether the sums of an outer product fit beside its `operands`: by default the shorter side, and one more."""
+    # Without a fused multiply-add, products pass through a register.
+    is_fused = format.operand_bytes == 1 or (target.arch == "aarch64" and format not in formats.FIXED.values())
+    is_fused |= format == formats.FLOAT and "fma" in target.features
+    operands = min(scalars, vectors) + 1 if operands is None else operands
+    return scalars * vectors * registers_per_sum(format) + operands + (not is_fused) <= target.registers
+
+
+def product_amounts(format: Format, steps: float, sums: int, loads: float) -> dict[str, float]:
+    """The work of `steps` words of a tile with so many vectors of sums, and so many loads for each word."""
+    products = sums * registers_per_sum(format)
+    # Two pipes of four cycles' latency need eight multiply-adds in flight. A separate addition takes only one cycle.
+    in_flight = 8 if format == formats.FLOAT or format.operand_bytes == 1 else 0
+    return {
+        "products": steps * products,
+        "loads": steps * loads,
+        "stalls": steps * (max(products, loads, in_flight) - products),
+        "tight": steps * max(in_flight + 4 - products, 0) * (in_flight > 0),
+    }
+
+
+def as_one_row(pixels: Extent) -> tuple[Sweep, Sweep]:
+    """The sweeps of a pointwise operator, which need not know where rows end."""
+    return Sweep(1, 1, 1, 1, 0, 1), Sweep(pixels, 1, 1, 1, 0, pixels)
+
+
 def in_layout(image: Image, layout: str) -> Image:
     """The image as an algorithm that works in `layout` sees it: itself, or a dense copy."""
     return image if image.layout == layout else image._replace(layout=layout, channel_stride=image.channels)
@@ -84,3 +112,32 @@ class WindowAxis(NamedTuple):
         if self.is_expanded:
             return output * self.sweep.taps + tap
         return output * self.sweep.stride + tap * self.sweep.dilation
+
+
+class PlaneColumns(NamedTuple):
+    """A row of a staged plane, which serves `outputs` neighbouring outputs.
+
+    Under a stride the row is split into phases, each with every stride-th input, so that a tap is again contiguous.
+    """
+
+    sweep: Sweep
+    outputs: int
+
+    @property
+    def _period(self) -> int:
+        """Taps this far apart share a phase."""
+        return self.sweep.stride // math.gcd(self.sweep.stride, self.sweep.dilation)
+
+    @property
+    def phases(self) -> int:
+        return min(self._period, self.sweep.taps)
+
+    def _shift(self, tap: Extent) -> Extent:
+        return tap // self._period * (self._period * self.sweep.dilation // self.sweep.stride)
+
+    @property
+    def length(self) -> int:
+        return self.outputs + self._shift(self.sweep.taps - 1)
+
+    def position(self, output: Extent, tap: Extent) -> Extent:
+        return tap % self._period * self.length + self._shift(tap) + output

@@ -1,0 +1,126 @@
+"""The schedule of im2col. NHWC rows are runs of the input. NCHW rows are a transpose of the staged planes."""
+
+import math
+
+import numpy as np
+from tvm import te
+
+from tvmops.compute.im2col import bias_column, conversion_of, window_runs
+from tvmops.compute.primitives import Expr
+from tvmops.compute.tiling import Blocks, Tiles, maximum, power_of_two_below
+from tvmops.compute.transpose import transpose_tile
+from tvmops.ops import Im2Col
+from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.schedules.cpu import window
+from tvmops.schedules.cpu.layouts import arguments, transposed_tile_shape
+from tvmops.schedules.cpu.planes import Planes
+from tvmops.schedules.cpu.spaces.base import Knobs
+from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis
+from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
+from tvmops.schedules.cpu.window import Stretch
+from tvmops.schedules.nests import registers, vectorized
+from tvmops.schedules.program import Program
+
+# A row of up to this many vectors is copied without loops.
+_UNROLLED_VECTORS = 48
+
+
+def build(program: Program, space: Im2ColSpace, knobs: Knobs) -> None:
+    _Im2Col(program, space, knobs).build()
+
+
+class _Im2Col:
+    def __init__(self, program: Program, space: Im2ColSpace, knobs: Knobs) -> None:
+        assert isinstance(program.op, Im2Col)
+        op = self.op = program.op
+        self.program, self.is_staged, self.conversion = program, bool(knobs["staged"]), conversion_of(op)
+        self.source, self.result = arguments(program)
+        rows, columns = op.sweeps_for(program.input, maximum)
+        height, width = space.block_shape(knobs)
+        tile = min(transposed_tile_shape(program)[1], op.sweeps[1].outputs) if op.layout == "NCHW" else 1
+        tiles = program.tiles(columns.outputs, tile)
+        row_blocks, column_blocks = Blocks(rows.outputs, height), tiles.blocks(ceil_div(width, tile))
+        stage = self.stage = program.stage("im2col", self.source.image.batch, row_blocks.number, column_blocks.number)
+        self.n, row_block, column_block = stage.position
+        rows, columns, self.tiles = map(stage.let_all, (rows, columns, tiles))
+        self.tile_range = stage.share(column_blocks, column_block)
+        self.rows = Stretch(WindowAxis(rows, row_blocks.capacity), *stage.share(row_blocks, row_block)[::-1])
+        layout = WindowAxis(columns, column_blocks.capacity * tiles.size)
+        self.columns = Stretch(layout, *stage.covered(self.tiles, *self.tile_range))
+
+    def _row_start(self, group: Extent, y: Extent, x: Extent) -> Extent:
+        return self.stage.let(self.result.image.offset(self.n, group, y * self.columns.sweep.outputs + x, 0))
+
+    def build(self) -> None:
+        if self.op.layout == "NHWC":
+            self._copy_runs()
+        else:
+            self._transpose_planes()
+
+    def _append_bias(self, group: Extent, y: Extent) -> None:
+        if self.op.has_bias:
+            start = self._row_start(group, y, self.columns.first)
+            self.stage.emit(bias_column(self.op, self.columns.count, self.result.tensor, start), vectorized)
+
+    def _copy_runs(self) -> None:
+        op, stage, rows, columns, image = self.op, self.stage, self.rows, self.columns, self.source.image
+        if self.is_staged:
+            view = window.staged(
+                self.program, stage, self.source, self.conversion, self.n, rows, columns, 0, image.channels
+            )
+        else:
+            view = window.in_place(self.source, self.n, rows.sweep, columns.sweep)
+        runs = 1 if self.is_staged and view.column_step == op.group_inputs else op.kernel[1]
+        length = op.group_inputs * op.kernel[1] // runs
+        tiles = Tiles(
+            length, power_of_two_below(min(length, self.program.target.vector_bytes // self.conversion.itemsize))
+        )
+        sizes = {"row": op.kernel[0], "run": runs, "tile": tiles.number}
+        rolled = [name for i, name in enumerate(sizes) if math.prod(list(sizes.values())[i:]) > _UNROLLED_VECTORS]
+
+        with stage.loop(rows.count, rows.first) as y, stage.loop(op.groups) as group:
+            with stage.loop(columns.count, columns.first) as x:
+                start = stage.let(view.start(y, x) + group * op.group_inputs)
+
+                def element(ky: Expr, kx: Expr, position: Expr) -> Expr:
+                    value = view.tensor[start + ky * view.row_step + kx * view.column_step + position]
+                    if self.is_staged:
+                        return value
+                    row, column = rows.sweep.position(y, ky), columns.sweep.position(x, kx)
+                    inside = te.all(row >= 0, row < image.height, column >= 0, column < image.width)
+                    return te.if_then_else(inside, value, self.conversion.padding)
+
+                destination = self._row_start(group, y, x)
+                stage.emit(
+                    window_runs(op.kernel[0], runs, tiles, element, self.result.tensor, destination), registers(rolled)
+                )
+            self._append_bias(group, y)
+
+    def _transpose_planes(self) -> None:
+        op, program, stage, rows, columns = self.op, self.program, self.stage, self.rows, self.columns
+        most_rows, side = transposed_tile_shape(program)
+        # Whole shuffle rows are read, so a narrow tile needs room for them.
+        layout = PlaneColumns(columns.sweep, columns.layout.outputs - self.tiles.size + side)
+        planes = Planes(program, stage, self.source, self.conversion, rows, layout, columns.first, op.group_inputs)
+        taps = np.indices((op.group_inputs, *op.kernel)).reshape(3, -1)
+        offsets = program.table("tap_offsets", planes.offset(taps[0], 0, taps[1], 0, taps[2]).astype("int32"))
+        terms = Tiles(taps.shape[1], min(most_rows, taps.shape[1]))
+
+        with stage.loop(op.groups) as group:
+            planes.load(self.n, 0, group * op.group_inputs, op.group_inputs)
+            with stage.loop(rows.count, rows.first) as y:
+                with stage.loop(*self.tile_range) as tile, stage.loop(terms.number) as term_tile:
+                    x, term = stage.let(self.tiles.start(tile)), stage.let(terms.start(term_tile))
+                    corner = stage.let(planes.offset(0, y - rows.first, 0, x - columns.first, 0))
+                    destination = self._row_start(group, y, x)
+                    transposed = transpose_tile(
+                        lambda row, column: planes.tensor[corner + offsets[term + row] + column],
+                        terms.size,
+                        self.tiles.size,
+                        side,
+                        self.result.tensor,
+                        lambda column: destination + column * op.row_length + term,
+                        readable=side,
+                    )
+                    stage.emit(transposed, registers())
+                self._append_bias(group, y)

@@ -1,0 +1,88 @@
+"""The part of an NCHW input that one task reads, as a staged copy in which every tap is a contiguous vector."""
+
+from collections.abc import Callable
+
+from tvm import te
+
+from tvmops.compute.arithmetic import Conversion
+from tvmops.compute.primitives import Expr, pick
+from tvmops.compute.staging import Placed
+from tvmops.compute.tiling import clamp, minimum
+from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.schedules.cpu.spaces.facts import PlaneColumns
+from tvmops.schedules.cpu.window import Stretch, copy_any_run
+from tvmops.schedules.program import Program, Stage
+
+# Beyond this stride, single loads beat loading whole vectors and shuffling them.
+_SHUFFLED_STRIDE = 4
+
+
+class Planes:
+    """A scratch buffer of (plane, row, phase, column). A plane holds one word, so `depth` channels, for each pixel.
+
+    Padding is written once, here. `load` then writes only what lies inside the input, and may do so many times.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        stage: Stage,
+        source: Placed,
+        conversion: Conversion,
+        rows: Stretch,
+        columns: PlaneColumns,
+        first_column: Extent,
+        planes: int,
+        word: Callable[[list[Expr]], Expr] = lambda elements: elements[0],
+        depth: int = 1,
+        needs_padding: bool = True,
+    ) -> None:
+        self.stage, self.source, self.conversion, self.word, self.depth = stage, source, conversion, word, depth
+        self.rows, self.columns, self.first_column = rows, columns, first_column
+        self.lanes = program.target.vector_bytes // (conversion.itemsize * depth)
+        self.pitch = columns.phases * columns.length
+        self.plane_size = rows.layout.capacity * self.pitch
+        padding, size = word([conversion.padding] * depth), planes * self.plane_size
+        self.tensor = program.buffer("scratch", "planes", (size,), str(padding.ty.dtype))
+        if needs_padding:
+            copy_any_run(stage, size, self.lanes, lambda *_: padding, self.tensor, 0)
+
+    def offset(self, plane: Expr, row: Expr, ky: Expr, column: Expr, kx: Expr) -> Expr:
+        """Of a tap of an output pixel, counted from the task's first."""
+        line = self.rows.layout.position(row, ky)
+        return plane * self.plane_size + line * self.pitch + self.columns.position(column, kx)
+
+    def load(self, n: Expr, first_plane: Extent, first_channel: Extent, channels: int) -> None:
+        """Copies `channels` to the planes from `first_plane`. A last word that is not full repeats the last channel."""
+        stage, image, sweep = self.stage, self.source.image, self.columns.sweep
+        runs = []
+        for phase in range(self.columns.phases):
+            left = stage.let(sweep.position(self.first_column, phase))
+            begin = stage.let(clamp(ceil_div(-left, sweep.stride), 0, self.columns.length))
+            end = clamp(ceil_div(image.width - left, sweep.stride), begin, self.columns.length)
+            runs.append(
+                (phase * self.columns.length + begin, stage.let(left + begin * sweep.stride), stage.let(end - begin))
+            )
+
+        lines = stage.let(self.rows.layout.positions(self.rows.count))
+        with stage.loop(ceil_div(channels, self.depth)) as plane, stage.loop(lines) as line:
+            y = stage.let(self.rows.source(line))
+            with stage.when(te.all(y >= 0, y < image.height)):
+                members = [first_channel + minimum(plane * self.depth + j, channels - 1) for j in range(self.depth)]
+                starts = [stage.let(image.offset(n, y, 0, channel)) for channel in members]
+                origin = stage.let((first_plane + plane) * self.plane_size + line * self.pitch)
+                for position, x, length in runs:
+                    self._copy([start + x for start in starts], length, origin + position)
+
+    def _copy(self, starts: list[Expr], length: Extent, destination: Expr) -> None:
+        stride, tensor = self.columns.sweep.stride, self.source.tensor
+
+        def element(start: Expr, first: Expr, lane: Expr, lanes: int) -> Expr:
+            if 1 < stride <= _SHUFFLED_STRIDE:
+                return pick(tensor[start + first * stride], (lanes - 1) * stride + 1, lane * stride)
+            return tensor[start + (first + lane) * stride]
+
+        def value(first: Expr, lane: Expr, lanes: int) -> Expr:
+            return self.word([self.conversion(element(start, first, lane, lanes)) for start in starts])
+
+        copy_any_run(self.stage, length, self.lanes, value, self.tensor, destination)

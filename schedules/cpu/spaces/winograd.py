@@ -1,0 +1,207 @@
+"""Winograd convolution, for any kernel, groups and dilation, and on the phases of a strided one. Integers stay exact.
+
+Knobs:
+    height, width     the outputs of one Winograd tile
+    pixels, vectors   the register tile of the products; its "pixels" are Winograd tiles
+    batch             register tiles that a task transforms and multiplies together
+    filter_blocks     how many tasks share the filters
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from tvmops.compute import formats
+from tvmops.compute.formats import Format
+from tvmops.compute.tiling import Blocks, Tiles
+from tvmops.compute.winograd_matrices import Transform, gain, largest_size, transform
+from tvmops.ops import Conv2d, FixedPoint, Operator, Sweep
+from tvmops.ops.base import MAX_ELEMENTS
+from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct
+from tvmops.schedules.cpu.spaces.channels import ChannelSpace
+from tvmops.schedules.cpu.spaces.facts import lanes_of, largest_weight, word_format
+from tvmops.targets import Target
+
+# The promised error, as a share of the largest output, and the error for each unit of amplification × √terms.
+_ERROR_LIMIT = 2e-5
+_ERROR_UNIT = 4.5e-8
+
+
+class TileAxis(NamedTuple):
+    """Tiles of `outputs` along one axis.
+
+    A stride of s is s interleaved convolutions of stride 1, the phases, which are summed like channels. A dilation
+    of d is d interleaved convolutions with no dilation, so a tile's outputs are then d apart.
+    """
+
+    sweep: Sweep
+    outputs: int
+
+    @property
+    def phases(self) -> int:
+        return min(self.sweep.stride, self.sweep.taps)
+
+    @property
+    def taps(self) -> int:
+        return ceil_div(self.sweep.taps, self.sweep.stride)
+
+    @property
+    def step(self) -> int:
+        return self.sweep.dilation if self.sweep.taps > 1 else 1
+
+    @property
+    def size(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def number(self) -> Extent:
+        return ceil_div(self.sweep.outputs, self.outputs * self.step) * self.step
+
+    def origin(self, tile: Extent) -> Extent:
+        return tile // self.step * (self.outputs * self.step) + tile % self.step
+
+    def transform(self, is_integer: bool) -> Transform:
+        return transform(self.outputs, self.taps, is_integer)
+
+
+class WinogradSpace(ChannelSpace):
+    algorithm = "winograd"
+    version = 1
+    CYCLES = {  # noqa: RUF012
+        "products": 0.5,
+        "loads": 0.04,
+        "stalls": 0.45,
+        "tight": 0.03,
+        "tiles": 12,
+        "input_points": 4.5,
+        "output_points": 3,
+        "results": 1.5,
+        "l2": 0.008,
+        "l3": 0.04,
+        "memory": 0.15,
+        "transposed": 0.12,
+        "tasks": 40,
+    }
+
+    @classmethod
+    def applies(cls, op: Operator, target: Target) -> bool:
+        if not isinstance(op, Conv2d) or isinstance(op.quant, FixedPoint) or (op.is_float and not op.winograd):
+            return False
+        is_plain = all(axis.stride == 1 or axis.dilation == 1 or axis.taps == 1 for axis in op.sweeps)
+        # Narrow integer groups have no dot product to gain from.
+        is_narrow = op.groups > 1 and 2 * op.group_outputs <= lanes_of(word_format(target), target)
+        has_channels = op.group_inputs > 1 and (op.is_float or not is_narrow)
+        return is_plain and has_channels and any(axis.taps > axis.stride for axis in op.sweeps)
+
+    @cached_property
+    def format(self) -> Format:
+        return formats.FLOAT if self.op.is_float else word_format(self.target)
+
+    def axes(self, height: int, width: int) -> tuple[TileAxis, TileAxis]:
+        return TileAxis(self.op.sweeps[0], height), TileAxis(self.op.sweeps[1], width)
+
+    @cached_property
+    def phases(self) -> int:
+        return math.prod(axis.phases for axis in self.axes(1, 1))
+
+    @cached_property
+    def run_length(self) -> int:
+        return self.op.group_inputs * (self.phases if self.op.group_count == 1 else 1)
+
+    @cached_property
+    def unroll(self) -> int:
+        return self.unrolls(ceil_div(self.run_length, self.format.depth))[0]
+
+    def _is_accurate(self, rows: TileAxis, columns: TileAxis) -> bool:
+        op = self.op
+        down, across = rows.transform(not op.is_float), columns.transform(not op.is_float)
+        if op.is_float:
+            # The transforms round about as much as a sum of 24 terms does.
+            noise = down.amplification * across.amplification * math.sqrt(op.group_inputs * self.phases + 24)
+            return noise * _ERROR_UNIT <= _ERROR_LIMIT
+        scale = down.scale * across.scale
+        return (
+            255 * gain(down.input) * gain(across.input) < 2**15
+            and largest_weight(op) * gain(down.weight) * gain(across.weight) < 2**15
+            and 255 * largest_weight(op) * op.reduction * (scale & -scale) < 2**31
+        )
+
+    def _tile_sizes(self) -> list[tuple[TileAxis, TileAxis]]:
+        """The accurate sizes that multiply least for their area, since a larger tile costs more in all else."""
+
+        def choices(axis: TileAxis) -> range:
+            most = min(largest_size(not self.op.is_float) - axis.taps + 1, ceil_div(axis.sweep.outputs, axis.step) + 1)
+            return range(1, 2) if axis.taps == 1 else range(2, min(most, 8) + 1)
+
+        def area(axes: tuple[TileAxis, TileAxis]) -> int:
+            return axes[0].size * axes[1].size
+
+        def products(axes: tuple[TileAxis, TileAxis]) -> int:
+            return area(axes) * axes[0].number * axes[1].number
+
+        rows, columns = self.axes(1, 1)
+        sizes = [self.axes(height, width) for height in choices(rows) for width in choices(columns)]
+        largest = (self.op.filters + 64) * self.op.group_inputs * self.phases
+        kept: list[tuple[TileAxis, TileAxis]] = []
+        for axes in sorted(sizes, key=lambda axes: (area(axes), products(axes), axes[0].outputs)):
+            is_better = not kept or products(axes) < 0.97 * products(kept[-1])
+            if is_better and largest * area(axes) <= MAX_ELEMENTS // 8 and self._is_accurate(*axes):
+                kept.append(axes)
+        return kept[-5:]
+
+    def option_groups(self) -> list[list[Knobs]]:
+        tiles = [
+            {"height": rows.outputs, "width": columns.outputs} | tile
+            for rows, columns in self._tile_sizes()
+            for tile in self.register_tiles(self.op.input.batch * rows.number * columns.number)
+        ]
+        blocks = [
+            {"batch": batch, "filter_blocks": filters}
+            for batch in (1, 2, 3, 4, 6, 8, 16)
+            for filters in doublings(1, self.filter_tiles(1).number, 4)
+        ]
+        return [tiles, blocks]
+
+    def tile_count(self, knobs: Knobs) -> int:
+        return self.op.input.batch * math.prod(axis.number for axis in self.axes(knobs["height"], knobs["width"]))
+
+    def fits(self, knobs: Knobs) -> bool:
+        is_needed = 2 * (knobs["batch"] - 1) < 3 * ceil_div(self.tile_count(knobs), knobs["pixels"])
+        return is_needed and is_distinct(knobs["filter_blocks"], self.filter_tiles(knobs["vectors"]).number)
+
+    def work(self, knobs: Knobs) -> Work:
+        op, pixels, vectors = self.op, knobs["pixels"], knobs["vectors"]
+        rows, columns = self.axes(knobs["height"], knobs["width"])
+        filters, filter_blocks = self.filter_tiles(vectors), self.filter_blocks(knobs)
+        cover = Tiles(self.tile_count(knobs), pixels)
+        blocks: Blocks = cover.blocks(knobs["batch"])
+        points, tiles, tasks = rows.size * columns.size, cover.number * pixels, blocks.number * filter_blocks.number
+        terms = op.group_inputs * self.phases
+        register_tiles = cover.number * filters.number * points
+        steps = register_tiles * ceil_div(terms, self.format.depth)
+        loads = pixels * vectors if self.spans_groups else pixels / (self.unroll if self.by_lane else 1)
+        amounts = self.product_amounts(steps, pixels, vectors, loads)
+
+        channels = filters.groups_under(filter_blocks.capacity) * op.group_inputs
+        input_vectors = self.phases * ceil_div(channels * self.format.operand_bytes, self.target.vector_bytes)
+        effort = points * (rows.size + columns.size + 8) / 20
+        amounts["tiles"], amounts["tasks"] = register_tiles, tasks
+        amounts["input_points"] = tiles * filter_blocks.number * input_vectors * effort
+        amounts["output_points"] = tiles * filters.number * vectors * effort
+        amounts["results"] = math.prod(op.output_shape) / filters.lanes * (1 if op.is_float else 3)
+        amounts["transposed"] = self.transposed_bytes("NHWC")
+
+        size, width = self.format.operand_bytes, vectors * filters.lanes
+        weights = points * terms * width * filters.number * size
+        inputs = points * blocks.capacity * pixels * channels * self.phases * size
+        sums = points * blocks.capacity * pixels * width * 4
+        images = op.traffic - math.prod(op.weight_shape) * self.itemsize
+        task = inputs + sums + weights / filter_blocks.number
+        self.read(amounts, images + weights, images + weights)
+        self.read(amounts, weights * (blocks.number - 1), task)
+        passes = 1 if op.group_count > 1 else filter_blocks.capacity
+        self.read(amounts, inputs * tasks * (passes + 1), inputs + sums + weights / filters.number)
+        self.read(amounts, 2 * sums * blocks.number * filters.number, inputs + sums)
+        self.read(amounts, weights * (cover.number - blocks.number), terms * (width + pixels) * size)
+        return Work(amounts, tasks)
