@@ -68,7 +68,7 @@ def test_roundings_are_not_mixed_up(rounding, rounding_table):
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_extreme_scale_ratios_and_biases(rounding):
-    ratios = np.repeat([1e-45, 2.0**-40, 1.5 * 2.0**-33, 2.0**-32, 2.0**-31, 1e-7, 0.999999, 1, 300, 1e30], 4)
+    ratios = np.repeat([2.0**-149, 2.0**-40, 1.5 * 2.0**-33, 2.0**-32, 2.0**-31, 1e-7, 0.999999, 1, 300, 1e30], 4)
     op = Conv2d(
         (1, 3, 5, 4), out_channels=40, kernel=1, dtype="int8", quant=Quant(weight_scale=ratios, rounding=rounding)
     )

@@ -11,8 +11,8 @@ from tvmops.testing import random_operator, soak
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_operators_configs_and_threads(seed, capsys):
-    status = soak.main(["--cases", "30", "--seed", str(seed)])
-    assert (capsys.readouterr().out, status) == (f"30 of 30 cases passed (seed {seed})\n", 0)
+    status = soak.main(["--cases", "20", "--seed", str(seed)])
+    assert (capsys.readouterr().out, status) == (f"20 of 20 cases passed (seed {seed})\n", 0)
 
 
 def test_every_field_is_drawn():

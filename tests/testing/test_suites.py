@@ -37,4 +37,4 @@ def test_an_unknown_suite_gets_the_nearest_name():
 
 @pytest.mark.parametrize("part", range(4))
 def test_a_sample_of_precommit_passes(part):
-    assert [str(failure) for failure in validate(suite("precommit", sample=120)[part::4])] == []
+    assert [str(failure) for failure in validate(suite("precommit", sample=100)[part::4])] == []

@@ -55,7 +55,8 @@ class Case:
         """A flat output buffer in which no element is right."""
         output = np.full(self.op.output.size, _POISON[self.op.dtype], _bits(self.op)).view(self.op.dtype)
         if isinstance(self._expected, Exact) and not self.op.is_float:
-            self.op.output.view(output)[...] = ~self._expected.expected
+            # Unlike the complement, this is not what an overflow or an error of one would give.
+            self.op.output.view(output)[...] = self._expected.expected ^ 0x55
         return output
 
     def check(self, flat_output: np.ndarray, config: Config) -> None:
