@@ -143,8 +143,8 @@ def main() -> int:
             try:
                 result, cliffs = examine(benchmark, op, options.time / 4)
                 results.append(result)
-            except tvmops.Error as error:
-                cliffs = [str(error)]
+            except Exception as error:  # A compiler fault is a finding too.
+                cliffs = [f"{type(error).__name__}: {error}"]
             flagged += bool(cliffs)
             print(f"{number:3} {op}" + "".join(f"\n      CLIFF {cliff}" for cliff in cliffs), flush=True)
         print_report(benchmark.report(results))

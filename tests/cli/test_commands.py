@@ -22,7 +22,7 @@ out_channels = 24
 kernel = 1
 
 [[layer]]
-name = "deep"
+name = "block 1/[b]deep"
 op = "DepthwiseConv2d"
 input_shape = [1, 9, 9, 16]
 kernel = 3
@@ -64,7 +64,7 @@ def test_tune_until_ctrl_c_then_resume_and_use_the_log(run, tmp_path):
 def test_export_names_the_functions_after_the_file_and_its_layers(run, tmp_path):
     run("export", "-o", "out")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["libmy_net.a", "libmy_net.so", "my_net.h"]
-    assert "my_net_deep_run(" in (tmp_path / "out/my_net.h").read_text()
+    assert "my_net_block_1_b_deep_run(" in (tmp_path / "out/my_net.h").read_text()
 
 
 def test_validate_and_its_exit_status(run, monkeypatch):
@@ -74,7 +74,7 @@ def test_validate_and_its_exit_status(run, monkeypatch):
         raise tvmops.CheckError("output[0] is wrong")
 
     monkeypatch.setattr(Case, "check", fail)
-    assert "output[0] is wrong" in run("validate", "--layers", "deep", status=1)
+    assert "output[0] is wrong" in run("validate", "--layers", "block 1/[b]deep", status=1)
 
 
 def test_bench(run, tmp_path):
@@ -84,7 +84,7 @@ def test_bench(run, tmp_path):
         "bench", "--against", "xnnpack", "--time", "0.05", "--json", "b.json", "--html", "b.html"
     )
     layers = json.loads((tmp_path / "b.json").read_text())["layers"]
-    assert [layer["name"] for layer in layers] == ["wide", "deep"]
+    assert [layer["name"] for layer in layers] == ["wide", "block 1/[b]deep"]
     assert all(layer["rivals"]["xnnpack"]["wrong_share"] == 0 and layer["roofline_share"] > 0 for layer in layers)
     assert "Roofline</h2>" in (tmp_path / "b.html").read_text()
 

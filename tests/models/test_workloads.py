@@ -76,7 +76,7 @@ def test_a_files_own_quantization_is_kept(tmp_path):
         ([ENTRY | {"repeat": 2}], "Did you mean 'repeats'"),
         ([ENTRY | {"repeats": 0}], "repeats is 0"),
         ([ENTRY | {"op": "conv"}], "Did you mean 'Conv2d'"),
-        ([ENTRY | {"name": "a;b"}], "name is 'a;b'"),
+        ([ENTRY | {"name": 7}], "name is 7"),
         ([ENTRY | {"name": "a"}] * 2, "also named 'a'"),
         ([ENTRY | {"input_shape": [1, 10**6, 10**6, 4]}], "the limit is"),
         ([ENTRY] * 10_001, "the limit is 10,000"),

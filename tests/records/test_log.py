@@ -120,9 +120,7 @@ VALUES = st.recursive(
 def test_a_line_with_any_value_anywhere_costs_no_other(log, record, data):
     line = json.loads(record(1).encode())
     table = data.draw(st.sampled_from([line, line["op"], line["config"]]))
-    table[data.draw(st.sampled_from(sorted({"quant", "activation", *table} - {"tvmops_log"})))] = data.draw(
-        VALUES
-    )
+    table[data.draw(st.sampled_from(sorted({"quant", "activation", *table} - {"tvmops_log"})))] = data.draw(VALUES)
     log.path.write_bytes(json.dumps(line).encode() + b"\n" + record(2).encode())
     with warnings.catch_warnings(action="ignore", category=tvmops.LogWarning):
         assert log.records()[-1] == record(2)

@@ -18,6 +18,6 @@ def test_long_runs_get_few_turns():
     assert sum(runs) <= 11
 
 
-def test_the_cold_runs_do_not_count():
-    times = iter([0.002, 0.001])
+def test_cold_and_disturbed_runs_do_not_count():
+    times = iter([0.002, 0.003, 0.001, 0.004])
     assert warm_time(lambda repeats: next(times), 10) == 0.001

@@ -109,6 +109,28 @@ def test_trials_that_a_kill_left_without_a_final_get_one(world, tune, log):
     assert log.records()[-1].kind == "winner"
 
 
+def test_a_fluke_is_corrected_by_the_final(world, tune, log):
+    shrink(world)
+    lucky, true_seconds = world.space[8], world.seconds
+
+    def seconds(op, config):
+        is_first_trial = config == lucky and (op.tuning_form(), lucky) not in trials_in(log)
+        return true_seconds(op, config) / (10 if is_first_trial else 1)
+
+    world.seconds = seconds
+    assert tune()[0].config == world.best
+    first, corrected = (record.relative for record in log.records() if record.config == lucky)
+    assert corrected == pytest.approx(10 * first, rel=0.01)
+
+
+def test_an_old_winner_must_beat_a_new_default(world, tune, log):
+    world.space = [config for config in world.space[:12] if config != world.best]
+    assert tune()[0].config not in (world.default, world.best)
+    world.default = world.best
+    world.space.insert(0, world.best)
+    assert tune()[0].config == choose(layer(), "cortex-a53", 1, log.path, "board").config == world.best
+
+
 def test_a_farm_shares_the_trials_and_survives_a_board(world, tune, log):
     shrink(world, 30)
     others = [world.board(), world.board(lifetime=3)]

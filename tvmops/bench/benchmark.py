@@ -88,11 +88,14 @@ class Benchmark:
     def _tuning_curve(self, op: Operator) -> list[float]:
         here = (self.site.target.name, self.site.threads, self.site.device.model)
         for log in readable_logs(self._log):
-            trials = [
-                record for record in log.records(op.tuning_form()) if record.kind == "trial" and record.is_current
-            ]
-            if times := [trial.relative for trial in trials if (trial.target, trial.threads, trial.device) == here]:
-                return list(itertools.accumulate(times, min))
+            # A config's last time counts, since a final corrects a fluke.
+            times = {
+                record.config: record.relative
+                for record in log.records(op.tuning_form())
+                if record.kind != "failure" and (record.target, record.threads, record.device) == here
+            }
+            if times:
+                return list(itertools.accumulate(times.values(), min))
         return []
 
 

@@ -3,6 +3,7 @@
 import io
 import statistics
 from collections.abc import Iterator
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +16,7 @@ from tvmops.bench.tables import brief
 
 _WIN, _LOSS, _FAINT = "#8fb8e0", "#e8867c", "#aab2bb"
 _MARKERS = "osD^v"
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tvmops",
     "font.size": 9,
@@ -67,13 +68,17 @@ def _roofline(report: Report) -> Axes:
     intensity = np.array([layer.op.flop / layer.op.traffic for layer in layers])
     speed = np.array([layer.op.flop / layer.seconds / 1e9 for layer in layers])
     axes = _axes(4.5)
-    peaks = {roof.flop_per_second / 1e9 for roof in roofs if roof.flop_per_second}
+    rates = {
+        layer.op.dtype: roof.flop_per_second for layer, roof in zip(layers, roofs, strict=True) if roof.flop_per_second
+    }
+    peaks = [rate / 1e9 for rate in rates.values()]
     across = np.geomspace(intensity.min() / 2, intensity.max() * 2, 200)
     for bandwidth in {roof.bytes_per_second / 1e9 for roof in roofs}:
         axes.plot(across, np.minimum(across * bandwidth, max(peaks, default=np.inf)), color=_FAINT, linewidth=0.8)
-    for peak in peaks:
+    for peak in set(peaks):
+        dtypes = ", ".join(dtype for dtype, rate in rates.items() if rate / 1e9 == peak)
         axes.axhline(peak, color="black", linewidth=0.8)
-        axes.annotate(f"peak {peak:.0f}", (across[0], peak), (3, 3), textcoords="offset points")
+        axes.annotate(f"{dtypes}: {peak:.0f}", (across[0], peak), (3, 3), textcoords="offset points")
     kinds = np.array([layer.kind for layer in layers])
     for index, kind in enumerate(np.unique(kinds)):
         marker = _MARKERS[index // 10 % len(_MARKERS)]
@@ -82,7 +87,7 @@ def _roofline(report: Report) -> Axes:
     axes.set_ylim(speed.min() / 2, 1.4 * max(speed.max(), max(peaks, default=0)))
     for axis in axes.xaxis, axes.yaxis:
         _plain_ticks(axis, "", (1, 2, 5))
-    axes.legend(loc="lower right")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return axes
 
 

@@ -9,6 +9,8 @@ from tvmops.ops import Operator
 from tvmops.schedules import Config
 
 FASTEST = "fastest"
+# A speed-up that does not round to 1.00.
+LOSS = 0.995
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +110,8 @@ class Report:
                 cause = "8-bit kernels that saturate do this"
                 notes.append(f"* {name} is not exact on {len(wrong)} of {len(timed)} layers: {extent}; {cause}.")
             if reasons := [layer.declined[name] for layer in self.layers if name in layer.declined]:
-                notes.append(f"{name} has no time for {len(reasons)} of {len(self.layers)} layers: {reasons[0]}.")
+                why = "; ".join(list(dict.fromkeys(reasons))[:3])
+                notes.append(f"{name} has no time for {len(reasons)} of {len(self.layers)} layers: {why}.")
         if untuned := sum(layer.source == "default" for layer in self.layers):
             notes.append(f"{untuned} of {len(self.layers)} layers are untuned; `tvmops tune` may speed them up.")
         return notes
@@ -128,4 +131,6 @@ def _summarize(layers: Sequence[LayerResult]) -> Summary:
     fastest = ratios.get(FASTEST, [])
     shares = [layer.roofline_share for layer in layers if layer.roofline_share]
     roofline_share = statistics.geometric_mean(shares) if shares else None
-    return Summary(len(layers), means, min(fastest, default=None), sum(ratio < 1 for ratio in fastest), roofline_share)
+    return Summary(
+        len(layers), means, min(fastest, default=None), sum(ratio < LOSS for ratio in fastest), roofline_share
+    )

@@ -26,7 +26,7 @@ class Roofline:
     def peak(self, op: Convolution) -> float:
         """Operations a second in the operator's arithmetic, on a long reduction whose data stay in the caches."""
         # 12 × 24 pixels and 96 filters divide into every usual register tile.
-        probe = Conv2d((self._site.threads, 12, 24, 256), out_channels=96, kernel=1)
+        probe: Operator = Conv2d((self._site.threads, 12, 24, 256), out_channels=96, kernel=1)
         if isinstance(op.quant, FixedPoint):
             probe = probe.replace(dtype=op.dtype, quant=op.tuning_form().quant)
         elif not op.is_float:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tvmops.bench.results import FASTEST, Report
+from tvmops.bench.results import FASTEST, LOSS, Report
 from tvmops.ops import Convolution, Operator, Windowed
 
 
@@ -71,7 +71,7 @@ def _rival_columns(report: Report) -> list[str]:
 
 
 def _ratio(value: float | None, is_inexact: bool = False) -> Cell:
-    return Cell("–") if value is None else Cell(f"{'*' * is_inexact}{value:.2f}×", value < 1)
+    return Cell("–") if value is None else Cell(f"{'*' * is_inexact}{value:.2f}×", value < LOSS)
 
 
 def _share(value: float | None) -> str:

@@ -1,6 +1,7 @@
 """The `tvmops` command. A subcommand's module is imported only to run it, so that `--help` is instant."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
 
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # An ASCII locale has no × or µ.
     try:
         options = make_parser().parse_args(argv)
         options.started = started

@@ -8,19 +8,19 @@ from tvmops.cli import DONE
 from tvmops.cli.options import destination_of, layers_of
 from tvmops.cli.output import say
 from tvmops.codegen.export import export
+from tvmops.errors import InputError
 from tvmops.records import choose
 
 
 def run(options: Namespace) -> int:
     layers = layers_of(options)
     targets, threads, device_model = destination_of(options)
-    stem = re.sub("[^a-z0-9]+", "_", Path(options.workloads[0]).stem.lower()).strip("_")
-    is_usable = len(options.workloads) == 1 and stem[:1].isalpha()
-    name = options.name or (stem if is_usable else "kernels")
+    stem = _identifier(Path(options.workloads[0]).stem).lower() if len(options.workloads) == 1 else ""
+    name = options.name or (stem if stem[:1].isalpha() else "kernels")
     # Not mobilenet_v2_mobilenet_v2_0_run.
-    ops = {layer.name.removeprefix(f"{stem}_") if is_usable else layer.name: layer.op for layer in layers}
-    if len(ops) < len(layers):
-        ops = {layer.name: layer.op for layer in layers}
+    ops = {_identifier(layer.name).removeprefix(f"{stem}_"): layer.op for layer in layers}
+    if len(layers) > 1 and (len(ops) < len(layers) or "" in ops):
+        raise InputError("the layers' names become C names, so they must differ in their ASCII letters and digits")
     paths = export(
         ops if len(ops) > 1 else layers[0].op,
         options.output,
@@ -39,3 +39,7 @@ def run(options: Namespace) -> int:
     for path in paths:
         say(f"Wrote {path}")
     return DONE
+
+
+def _identifier(text: str) -> str:
+    return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")

@@ -36,7 +36,7 @@ def shape(text: str) -> tuple[int, ...]:
 
 
 def names(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def make_parser() -> argparse.ArgumentParser:

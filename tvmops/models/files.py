@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import re
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -17,7 +16,6 @@ SUFFIXES = (".toml", ".json")
 MAX_BYTES = 16 << 20
 MAX_LAYERS = 10_000
 _OWN_FIELDS = ("name", "repeats", "op")
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 def read_layers(path: Path) -> list[Layer]:
@@ -79,6 +77,6 @@ def _layer(entry: Any, default_name: str) -> Layer:
         if difflib.get_close_matches(key.lower(), _OWN_FIELDS, cutoff=0.8):
             raise InputError(f"{unknown('field', key, _OWN_FIELDS)}, and the operator's own")
     name, repeats = fields.pop("name", default_name), integer(1)("repeats", fields.pop("repeats", 1))
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise refuse("name", name, "up to 64 letters, digits and underscores, a letter first, as it names C functions")
+    if not isinstance(name, str) or not (name.isprintable() and 0 < len(name) <= 64):
+        raise refuse("name", name, "from 1 to 64 printable characters")
     return Layer(name, operator_from_dict(fields), repeats)

@@ -108,8 +108,8 @@ def readable_logs(path: LogPath | None) -> list[Log]:
 
 
 def _shape_pattern(op: Operator) -> bytes:
-    """Matches the operator's input shape, so that a lookup parses few of a log's lines."""
-    return rb"\[\s*%d\s*,\s*%d\s*,\s*%d\s*,\s*%d\s*\]" % op.input_shape
+    """Matches the input shape, so that a lookup parses few lines. 56.0 and "56" match too, and get their warning."""
+    return rb"\[" + b",".join(rb'[\s"]*%d[\s".0]*' % extent for extent in op.input_shape) + rb"\]"
 
 
 def _lines_with(pattern: bytes, data: bytes) -> Iterator[tuple[int, int]]:

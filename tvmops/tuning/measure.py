@@ -1,6 +1,7 @@
 """Trials and finals on a device. Every kernel is checked before it is timed, and timed in turns with the default."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ _TURN_SECONDS = 0.001
 _TRIAL_TURNS, _FINAL_TURNS = 5, 15
 # A candidate this much slower than the winner at first sight is timed no further.
 _HOPELESS = 1.4
+# A trial that the final shows to be this far off is recorded again, lest the cost model learn from it.
+_FLUKE = 1.05
 # In a final, a newcomer must beat the winner, and either must beat the default, by more than noise usually gives.
 _WINNER_HANDICAP, _CHALLENGER_HANDICAP = 1.005, 1.012
 
@@ -50,6 +53,10 @@ class Measurer(NamedTuple):
         """Times the default, the winner so far and its challengers again, and names the winner."""
         search, finalists = self.search, self.search.finalists
         try:
+            # On a large layer a check costs as much as a compile, so a mere trial gets only the first.
+            for config, case in itertools.product(finalists, self.cases[1:]):
+                with self._timer(config, case):
+                    pass
             with contextlib.ExitStack() as stack:
                 timers = [stack.enter_context(self._timer(config, self.cases[0])) for config in finalists]
                 times = time_in_turns(timers, _FINAL_TURNS, _TURN_SECONDS)
@@ -59,21 +66,20 @@ class Measurer(NamedTuple):
         seconds = dict(zip(finalists, times, strict=True))
         handicaps = {search.winner: _WINNER_HANDICAP, search.default: 1.0}
         winner = min(seconds, key=lambda config: seconds[config] * handicaps.get(config, _CHALLENGER_HANDICAP))
+        for config in search.challengers:
+            again = self._record("trial", config, seconds[config], seconds[search.default])
+            if again.relative > _FLUKE * search.relative[config]:
+                yield again
         yield self._record("winner", winner, seconds[winner], seconds[search.default])
 
     def _trial(self, config: Config, default: Timer) -> Record:
         if config == self.search.default:
-            own = usual = time_in_turns([default], _TRIAL_TURNS, _TURN_SECONDS)[0]
-        else:
-            with self._timer(config, self.cases[0]) as candidate:
-                own, usual = time_in_turns([candidate, default], 1, _TURN_SECONDS)
-                if own / usual > _HOPELESS * min(self.search.relative.values(), default=1):
-                    return self._record("trial", config, own, usual)
+            (usual,) = time_in_turns([default], _TRIAL_TURNS, _TURN_SECONDS)
+            return self._record("trial", config, usual, usual)
+        with self._timer(config, self.cases[0]) as candidate:
+            own, usual = time_in_turns([candidate, default], 1, _TURN_SECONDS)
+            if own / usual < _HOPELESS * self.search.winner_relative:
                 own, usual = time_in_turns([candidate, default], _TRIAL_TURNS, _TURN_SECONDS)
-        # On a large layer a check costs as much as a compile, so the hopeless get only the first.
-        for case in self.cases[1:]:
-            with self._timer(config, case):
-                pass
         return self._record("trial", config, own, usual)
 
     @contextlib.contextmanager
@@ -85,7 +91,7 @@ class Measurer(NamedTuple):
 
         def timer(repeats: int) -> float:
             with self._blaming(config):
-                return warm_time(partial(kernel.time, timeout=timeout), repeats)
+                return warm_time(partial(kernel.time, timeout=timeout), repeats, batches=1)
 
         with contextlib.ExitStack() as stack:
             with self._blaming(config):

@@ -96,7 +96,7 @@ class Rounds:
                 picks = search.pick(model, count)
                 if len(picks) < count:
                     self._exhausted.add(search)
-                picks = picks if search.relative else [search.default, *picks]
+                picks = picks if search.default in search.relative else [search.default, *picks]
                 if picks:
                     self._compile(search, [*search.finalists, *picks])
                     share = ceil_div(len(picks), len(self._boards))

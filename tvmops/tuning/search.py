@@ -35,15 +35,24 @@ class Search:
         self._trials_at_last_gain = 0
         self._rows: dict[Config, Row] = {}
 
+    def resume(self, records: Sequence[Record]) -> None:
+        """Takes in the records of this layer, device and thread count, but not those from when the default differed."""
+        start = 0
+        for index, record in enumerate(records):
+            if record.kind == "trial" and record.config == self.default and record.relative == 1:
+                break
+            if record.kind == "winner":
+                start = index + 1
+        for record in records[start:]:
+            self.learn(record)
+
     def learn(self, record: Record) -> None:
-        """Takes in a record of this layer, device and thread count."""
         if record.kind == "failure":
             self.fail(record.config, record.error)
             return
         self.default_seconds = record.default_seconds
-        self.relative[self.default] = 1.0
         if record.kind == "winner":
-            if record.relative * _CLOSE < self.relative.get(self.winner, 1.0):
+            if record.relative * _CLOSE < self.winner_relative:
                 self._trials_at_last_gain = self.trials
             self.winner, self.has_final = record.config, True
             self._contested.update(self.relative)
@@ -60,20 +69,24 @@ class Search:
         return len(self.relative) + len(self.failures)
 
     @property
+    def winner_relative(self) -> float:
+        return self.relative.get(self.winner, 1.0)
+
+    @property
     def seconds(self) -> float:
-        return self.default_seconds * self.relative.get(self.winner, 1.0)
+        return self.default_seconds * self.winner_relative
 
     @property
     def challengers(self) -> list[Config]:
         """The best configs that have yet to meet the winner in a final, and might beat it."""
-        bar = _CLOSE * min(self.relative.get(self.winner, 1.0), 1.0)
+        bar = _CLOSE * min(self.winner_relative, 1.0)
         fresh = self.relative.keys() - self._contested - {self.default, self.winner}
         close = [config for config in self.relative if config in fresh and self.relative[config] < bar]
         return sorted(close, key=self.relative.__getitem__)[:_MAX_CHALLENGERS]
 
     @property
     def needs_final(self) -> bool:
-        return bool(self.relative) and (bool(self.challengers) or not self.has_final)
+        return self.default in self.relative and (bool(self.challengers) or not self.has_final)
 
     @property
     def finalists(self) -> list[Config]:

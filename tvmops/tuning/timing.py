@@ -23,10 +23,12 @@ def time_calls(call: Callable[[], object], repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def warm_time(timer: Timer, repeats: int) -> float:
-    """Times runs that find their data in the caches and their threads awake."""
+def warm_time(timer: Timer, repeats: int, batches: int = 3) -> float:
+    """One turn. Some runs fill the caches and wake the threads; then the least disturbed of a few batches counts."""
     first = timer(math.ceil(repeats / 3))
-    return first if first > _LONG_RUN else timer(repeats)
+    if first > _LONG_RUN:
+        return first
+    return min(timer(math.ceil(repeats / batches)) for _ in range(min(batches, repeats)))
 
 
 def time_in_turns(timers: Sequence[Timer], turns: int, turn_seconds: float) -> list[float]:

@@ -90,12 +90,14 @@ def _resume(layers: Sequence[Layer], site: Site, log: Log, records: Iterable[Rec
         repeats[layer.op.tuning_form()] += layer.repeats
     searches = {op: Search(op, site.target, site.threads, count) for op, count in repeats.items()}
     here = (site.target.name, site.threads, site.device.model)
+    known: dict[Operator, list[Record]] = {op: [] for op in searches}
     for record in records:
         is_ours = record.op in searches and (record.target, record.threads, record.device) == here
         if is_ours and record.is_current and schedules.is_legal(record.op, site.target, record.config):
-            searches[record.op].learn(record)
+            known[record.op].append(record)
     with warnings.catch_warnings(action="ignore", category=LogWarning):  # Their advice is to tune again.
         for op, search in searches.items():
+            search.resume(known[op])
             if not search.has_final:
                 hint = choose(op, site.target, site.threads, log.path, site.device.model).config
                 search.winner = search.default if hint in search.failures else hint
@@ -103,5 +105,5 @@ def _resume(layers: Sequence[Layer], site: Site, log: Log, records: Iterable[Rec
 
 
 def _result(op: Operator, search: Search) -> Tuned:
-    times = (search.seconds, search.default_seconds) if search.has_final else (None, None)
-    return Tuned(op, search.winner, *times, search.trials, search.failures)
+    seconds, default_seconds = (search.seconds, search.default_seconds) if search.has_final else (None, None)
+    return Tuned(op, search.winner, seconds, default_seconds, search.trials, search.failures)

@@ -26,7 +26,7 @@ def layer_model(op: Operator, weights: np.ndarray | None, bias: np.ndarray | Non
     elif _fused_activation(op) != schema.ActivationFunctionType.NONE:
         raise Unsupported("no clamp after a mean")
     else:
-        axes = graph.constant(np.int32([1, 2]))
+        axes = graph.constant(np.array([1, 2], "int32"))
         graph.operator("MEAN", [source, axes], result, schema.ReducerOptionsT(keepDims=True))
     return graph.serialize(source, result)
 
@@ -105,7 +105,7 @@ def _add_convolution(
 def _add_padding(graph: _Graph, op: Convolution, source: int) -> int:
     top, left, bottom, right = op.pads
     image = op.input._replace(height=op.input.height + top + bottom, width=op.input.width + left + right)
-    amounts = graph.constant(np.int32([[0, 0], [top, bottom], [left, right], [0, 0]]))
+    amounts = graph.constant(np.array([[0, 0], [top, bottom], [left, right], [0, 0]], "int32"))
     padded = graph.image(image, "input")
     graph.operator("PAD", [source, amounts], padded, schema.PadOptionsT())
     return padded
