@@ -7,6 +7,9 @@ import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from tvmops.compute.primitives import Expr, Scatter, Tensor
+from tvmops.ops import Sweep
+
+SKEW = "tvmops.skew"
 
 # Arranges the loops of one tensor of a tile.
 Schedule = Callable[[s_tir.Schedule, Tensor], None]
@@ -21,10 +24,12 @@ def vectorized(schedule: s_tir.Schedule, tensor: Tensor) -> None:
     registers(rolled=[axis.var.name for axis in (*tensor.op.axis, *tensor.op.reduce_axis)])(schedule, tensor)
 
 
-def registers(rolled: Collection[str] = (), order: Sequence[str] = ()) -> Schedule:
+def registers(rolled: Collection[str] = (), order: Sequence[str] = (), skew: Sweep | None = None) -> Schedule:
     """The last axis is a vector and the others are unrolled, so that the tensor can live in registers.
 
     Axes that are named in `rolled` stay loops. Reduction axes go outside, unless `order` lists the tensor's axes.
+    With `skew`, the last two of those are the outputs and taps of that sweep. They then run in order of the input that
+    they read, so that each input is loaded once and needs one register.
     """
 
     def apply(schedule: s_tir.Schedule, tensor: Tensor) -> None:
@@ -40,6 +45,8 @@ def registers(rolled: Collection[str] = (), order: Sequence[str] = ()) -> Schedu
         schedule.vectorize(lanes)
         if reduced:
             schedule.decompose_reduction(name, loops[names[0]])
+            if skew and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:]):
+                schedule.annotate(loops[names[-2]], SKEW, [skew.stride, skew.dilation])
 
     return apply
 

@@ -48,7 +48,7 @@ class Stage:
         self.position = [self.let(digit) for digit in unravel(self.task, *grid)]
 
     def let(self, value: Extent) -> Extent:
-        """Computes an index once. That also hides it from TVM's simplifier, which is slow on long expressions."""
+        """Computes an index once, which also keeps the tiles' own expressions short."""
         if isinstance(value, tirx.IntImm):
             return value.value
         if isinstance(value, int | tirx.Var):

@@ -123,9 +123,8 @@ class _Direct:
         if self.op.group_inputs > self.space.target.lanes or reduction.runs * self.knobs["unroll"] > 32:
             rolled.append("run")
         elif self.op.group_count > 1 and not self.knobs["span"]:
-            # Neighbouring pixels share inputs. In this order each is loaded once and is soon dead.
-            return registers(rolled, ("row", "chunk", "word", "vector", "pixel", "run"))
-        return registers(rolled)
+            return registers(rolled, ("row", "chunk", "word", "vector", "pixel", "run"), skew=self.columns)
+        return registers(rolled, ("row", "run", "chunk", "word", *self.space.product_order(self.knobs)))
 
     def _reader(
         self, stage: Stage, arithmetic: Arithmetic, view: Window, y: Extent, x: Extent, pixels: int, channel: Extent
@@ -146,6 +145,8 @@ class _Direct:
         top, left = stage.let(x // width), stage.let(x % width)
         start = stage.let(view.start(top, left) + channel)
         jump = stage.let(view.line_step - width * view.pixel_step)
+        if isinstance(width, int) and width >= pixels - 1:
+            return lambda pixel: start + pixel * view.pixel_step + select(left + pixel >= width, jump, 0)
         return lambda pixel: start + pixel * view.pixel_step + (left + pixel) // width * jump
 
     def _padding_reader(

@@ -8,9 +8,10 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, dtype_of, lanes_in
+from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, constant, dtype_of, lanes_in
 from tvmops.compute.tiling import power_of_two_below
-from tvmops.schedules.cpu import arm, x86
+from tvmops.ops.geometry import ceil_div
+from tvmops.schedules.cpu import arm, lookups, x86
 from tvmops.targets import Target
 
 _OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -69,6 +70,10 @@ def select_instructions(body: Any, target: Target) -> Any:
         name = _primitive(node)
         if name == "saturating_add":
             return tirx.call_llvm_pure_intrin(dtype_of(node), "llvm.sadd.sat", *node.args)
+        if name == "select":
+            return MEANINGS[name](*node.args)
+        if name == "lookup":
+            return _with_named([node.args[0]], lambda index: lookups.lookup(target, index, *list(node.args)[1:]))
         if name not in MEANINGS or name.startswith("dot_"):
             return node
         return _by_register(list(node.args), target.lanes, lambda *arguments: lower(name, MEANINGS[name], *arguments))
@@ -81,7 +86,14 @@ def select_instructions(body: Any, target: Target) -> Any:
         value = lower(name, lambda total, *words: total + MEANINGS[name](*words), store.value.a, *store.value.b.args)
         return tirx.BufferStore(store.buffer, value, store.indices)
 
-    return tvm_ffi.structural_map(body, [(ir.Call, call), (tirx.BufferStore, accumulation)])
+    def division(node: Expr) -> Expr:
+        # Only counts and positions are divided by a size that varies. TVM's general form is slow, and breaks if nested.
+        if isinstance(node.b, tirx.IntImm | tirx.Broadcast):
+            return node
+        return (tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod)(node.a, node.b)
+
+    rules = [(ir.Call, call), (tirx.BufferStore, accumulation), ((tirx.FloorDiv, tirx.FloorMod), division)]
+    return tvm_ffi.structural_map(body, rules)
 
 
 def _evaluate(index: Expr) -> Any:
@@ -111,7 +123,7 @@ def expand_picks(body: Any, target: Target) -> Any:
 
         def load(start: int) -> Expr:
             index = first.indices[0] + start
-            vector = tirx.BufferLoad(first.source, [tirx.Ramp(index, 1, size) if size > 1 else index])
+            vector = tirx.BufferLoad(first.source, [tirx.Ramp(index, constant(1, index), size) if size > 1 else index])
             if depth == 1:
                 return vector
             return tirx.reinterpret("int32" if size == depth else f"int32x{size // depth}", vector)
@@ -119,6 +131,8 @@ def expand_picks(body: Any, target: Target) -> Any:
         if size == depth:
             return load(0) if len(words) == 1 else tirx.Broadcast(load(0), len(words))
         positions = (np.searchsorted(needed, starts) * size + words * depth - starts) // depth
-        return tirx.Shuffle([load(start) for start in needed], positions.tolist())
+        # TVM wants at least as many lanes in as out.
+        copies = ceil_div(len(words) * depth, len(needed) * size)
+        return tirx.Shuffle([load(start) for start in needed] * copies, positions.tolist())
 
     return tvm_ffi.structural_map(body, (ir.Call, call))

@@ -28,15 +28,15 @@ def build(program: Program, space: PlanarSpace, knobs: Knobs) -> None:
         _convolve(program, space, knobs, source, result)
 
 
-def _tile_schedule(op: Convolution) -> Schedule:
+def _tile_schedule(op: Convolution, knobs: Knobs) -> Schedule:
     rows, columns = op.kernel
-    if isinstance(op.quant, FixedPoint) or rows > 7:
-        return registers(["chunk", "ky", "kx"])
-    # Neighbouring rows share inputs. In this order each is loaded once and is soon dead.
-    rolled = ["chunk"] if columns <= 3 and op.group_outputs == 1 else ["chunk", "kx"]
-    is_shared = op.group_outputs <= 4
-    order = ("vector", "row", "ky", "filter") if is_shared else ("ky", "filter", "row", "vector")
-    return registers(rolled, ("chunk", "word", "kx", *order))
+    if knobs["rows"] > 1 and knobs["filters"] == 1 and rows <= 11 and not isinstance(op.quant, FixedPoint):
+        rolled = ["chunk"] if columns <= 3 else ["chunk", "kx"]
+        return registers(rolled, ("chunk", "word", "kx", "filter", "vector", "row", "ky"), skew=op.sweeps[0])
+    # The shorter side of the outer product stays in registers.
+    is_tall = knobs["filters"] >= knobs["rows"] * knobs["vectors"]
+    inner = ("filter", "row", "vector") if is_tall else ("row", "vector", "filter")
+    return registers(["chunk", "ky"] if columns <= 3 else ["chunk", "ky", "kx"], ("chunk", "word", "ky", "kx", *inner))
 
 
 def _convolve(program: Program, space: PlanarSpace, knobs: Knobs, source: Placed, result: Placed) -> None:
@@ -106,7 +106,7 @@ def _convolve(program: Program, space: PlanarSpace, knobs: Knobs, source: Placed
             stored = finish_planes(
                 arithmetic, table, k, sums, across.size, result.tensor, lambda f, r: origin + image.offset(0, r, 0, f)
             )
-            stage.emit(stored, _tile_schedule(op))
+            stage.emit(stored, _tile_schedule(op, knobs))
 
     if op.group_count == 1:
         if planes:

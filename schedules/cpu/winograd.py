@@ -129,7 +129,10 @@ class _Winograd:
                 total = tile_sums(tile, pixels, read, lambda *_: zero, (point, 1), unroll, self.space.by_lane)
                 values = te.compute(total.shape, lambda *i: total[i], name="stored")
                 stored = Scatter(values, sums, lambda i, v, lane: (point, (top + i) * width + v * tiles.lanes + lane))
-                stage.emit(stored, registers(["run", "chunk"]))
+                stage.emit(
+                    stored,
+                    registers(["run", "chunk"], ("row", "run", "chunk", "word", *self.space.product_order(self.knobs))),
+                )
             with stage.loop(slots) as slot:
                 self._transform_output(stage, *locate(slot), tile, sums, slot * width)
 

@@ -2,9 +2,10 @@
 
 import importlib
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, cast
 
 import numpy as np
 import tvm
@@ -18,7 +19,8 @@ from tvmops.ops.base import check_size
 from tvmops.ops.geometry import Extent, round_up
 from tvmops.schedules import Config, check_config, space_of
 from tvmops.schedules.cpu.instructions import expand_picks, select_instructions
-from tvmops.schedules.program import Program, Stage
+from tvmops.schedules.cpu.rewrites import hide_bindings, hoist_lets, skew_loops, widen_addresses
+from tvmops.schedules.program import FollowUp, Program, Stage
 from tvmops.targets import Target
 
 # The schedules have vectorized and unrolled all that should be. LLVM's own attempts only cost time and registers.
@@ -38,7 +40,7 @@ def _llvm_target(target: Target) -> tvm.target.Target:
         "mcpu": {"x86_64": "x86-64", "aarch64": "generic", "armv7": "generic"}[target.arch],
         "mattr": [f"+{feature}" for feature in sorted(target.features | _TUNING[target.arch])],
         "opt-level": 2,
-        "cl-opt": _LLVM_OPTIONS,
+        "cl-opt": _LLVM_OPTIONS + __import__("os").environ.get("XOPT", "").split(),
     }
     return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
 
@@ -46,13 +48,15 @@ def _llvm_target(target: Target) -> tvm.target.Target:
 _TUNING = {"x86_64": {"fast-variable-perlane-shuffle"}, "aarch64": set(), "armv7": set()}
 
 
-def _programs(op: Operator, target: Target, config: Config, resizable: bool) -> list[Program]:
+def _programs(
+    op: Operator, target: Target, config: Config, resizable: bool, follow_up: FollowUp | None = None
+) -> list[Program]:
     check_config(op, target, config)
     schedule = importlib.import_module(f"tvmops.schedules.cpu.{config.algorithm}")
     shape = [tirx.Var(name, "int32") for name in ("batch", "height", "width")] if resizable else []
     programs: list[Program] = []
     while not programs or programs[-1].requirements:
-        programs.append(Program(op, target, shape, narrow=bool(programs)))
+        programs.append(Program(op, target, shape, narrow=bool(programs), follow_up=follow_up))
         schedule.build(programs[-1], space_of(op, target, config), dict(config.knobs))
     return programs
 
@@ -75,9 +79,13 @@ def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
         return tirx.transform.Apply(lambda function: function.with_body(step(function.body, target)))
 
     for step in (
+        rewrite(hide_bindings),
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         rewrite(select_instructions),
+        rewrite(widen_addresses),
+        rewrite(hoist_lets),
+        rewrite(skew_loops),
         tirx.transform.UnrollLoop(),
         rewrite(expand_picks),
         tirx.transform.LowerIntrin(),
@@ -92,7 +100,8 @@ def _generate(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
 
 def _lay_out(program: Program) -> tuple[dict[str, Extent], dict[str, Extent]]:
     """The offset of each buffer in its region, and the size of each region."""
-    offsets, ends = {}, dict.fromkeys(get_args(Region), 0)
+    offsets: dict[str, Extent] = {}
+    ends: dict[str, Extent] = defaultdict(int)
     for name, home in program.homes.items():
         offsets[name] = ends[home.region]
         if isinstance(home.elements, int):
@@ -104,9 +113,18 @@ def _lay_out(program: Program) -> tuple[dict[str, Extent], dict[str, Extent]]:
 
 
 def compile_kernel(
-    op: Operator, target: Target, config: Config, prefix: str, resizable: bool = False
+    op: Operator,
+    target: Target,
+    config: Config,
+    prefix: str,
+    resizable: bool = False,
+    follow_up: FollowUp | None = None,
 ) -> CompiledKernel:
-    programs = _programs(op, target, config, resizable)
+    return compile_programs(_programs(op, target, config, resizable, follow_up), config, prefix)
+
+
+def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -> CompiledKernel:
+    op, target, resizable = programs[0].op, programs[0].target, bool(programs[0].shape)
     stages = _functions(programs, prefix)
     with tempfile.TemporaryDirectory() as folder:
         _generate(_lower(stages, target), target).write_to_file(f"{folder}/kernel.o")

@@ -17,6 +17,7 @@ _FORMS = {
     tirx.Min: "min_of({}, {})",
     tirx.Max: "max_of({}, {})",
     tirx.GE: "({} >= {})",
+    tirx.LE: "({} <= {})",
     tirx.And: "({} && {})",
 }
 

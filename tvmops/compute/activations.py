@@ -17,6 +17,7 @@ def _float(value: float) -> Expr:
 
 def _named(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
     """`body(value)` with one copy of `value`. TVM walks expressions as trees, so copies multiply its work."""
+    value = tirx.convert(value)
     name = tirx.Var("value", value.ty)
     return tirx.Let(name, value, body(name))
 

@@ -7,6 +7,7 @@ instruction, or with its plain meaning from `MEANINGS`.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from tvm import ir, te, tirx
 
 Expr = Any
@@ -38,6 +39,11 @@ def retyped(value: Expr, dtype: str) -> str:
 
 
 def cast(value: Expr, dtype: str) -> Expr:
+    """Between signed and unsigned it wraps. TVM's own cast is assumed not to, and clamps that follow it get dropped."""
+    if {dtype_of(value), retyped(value, dtype)} in (
+        {retyped(value, f"{u}int{n}") for u in ("", "u")} for n in (32, 64)
+    ):
+        return bits_as(value, dtype)
     return tirx.convert(value).astype(retyped(value, dtype))
 
 
@@ -51,10 +57,18 @@ def constant(value: float, like: Expr) -> Expr:
 
 
 def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
-    """Evaluates both sides, so it vectorizes. `te.if_then_else` is the one that guards a load."""
+    """Evaluates both sides, so it vectorizes. `te.if_then_else` is the one that guards a load.
+
+    It is opaque because TVM simplifies each side of a Select as if it ran only when chosen, which drops the clamps
+    that keep its loads in bounds.
+    """
     if isinstance(condition, bool):
         return chosen if condition else otherwise
-    return tirx.Select(*(tirx.convert(part) for part in (condition, chosen, otherwise)))
+    return _call("select", dtype_of(chosen), condition, chosen, otherwise)
+
+
+def _select_meaning(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+    return tirx.Select(condition.value if isinstance(condition, tirx.Broadcast) else condition, chosen, otherwise)
 
 
 def one_of(index: Expr, options: Sequence[Expr]) -> Expr:
@@ -112,6 +126,13 @@ def pick(first: Expr, length: int, index: Expr, depth: int = 1) -> Expr:
     return _call("pick", dtype_of(first) if depth == 1 else "int32", first, length, depth, index)
 
 
+def lookup(table: bytes, index: Expr) -> Expr:
+    """`table[index]` as uint8, for a uint8 index into 256 bytes."""
+    return _call(
+        "lookup", "uint8", index, *(tirx.const(word, "int32") for word in np.frombuffer(table, "<i4").tolist())
+    )
+
+
 def _dot_meaning(operand: str, bits: int) -> Callable[[Expr, Expr], Expr]:
     def meaning(inputs: Expr, weights: Expr) -> Expr:
         products = (
@@ -144,14 +165,15 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "dot_int16": _dot_meaning("int16", 16),
     "dot_int8": _dot_meaning("int8", 8),
     "dot_uint8": _dot_meaning("uint8", 8),
+    "select": _select_meaning,
     "saturating_add": _saturating_add_meaning,
-    "at_least": lambda value, bound: select(value < bound, bound, value),
-    "at_most": lambda value, bound: select(value > bound, bound, value),
+    "at_least": lambda value, bound: tirx.Select(value < bound, bound, value),
+    "at_most": lambda value, bound: tirx.Select(value > bound, bound, value),
     "nearest_integer": _nearest_integer_meaning,
     "high_product": _high_product_meaning,
 }
 
-for _name in (*MEANINGS, "pick"):
+for _name in (*MEANINGS, "pick", "lookup"):
     ir.register_op_attr(PREFIX + _name, "TVectorizable", True)
     ir.register_op_attr(PREFIX + _name, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
     ir.register_op_attr(PREFIX + _name, "TScriptPrinterName", _name)

@@ -44,6 +44,8 @@ class Requantizer(NamedTuple):
         if self.rounding == "fp32":
             return [bits_as(cast(ratio, "float32"), "int32")]
         bits = bits_as(ratio, "int64")
+        if self.rounding == "fp64":
+            return [cast(bits, "int32"), cast(bits >> 32, "int32")]
         significand = (bits & constant((1 << 52) - 1, bits)) | constant(1 << 52, bits)
         rounded = (significand + constant(1 << 21, bits)) >> 22
         carry = rounded >> 31
@@ -65,6 +67,8 @@ class Requantizer(NamedTuple):
             scaled = cast(total, "float32") * bits_as(parameters[0], "float32")
             stays_small = self.largest_ratio * 2.0**31 < 2.0**22 and dtype_of(total) != "int64"
             return nearest_integer(scaled if stays_small else at_most(scaled, constant(self.high, scaled)))
+        if self.rounding == "fp64":
+            return _double_product(total, *parameters)
         multiplier, shift = parameters[0], cast(parameters[1], dtype_of(total))
         if self._shifts_left:
             left = cast(parameters[2], dtype_of(total))
@@ -78,6 +82,14 @@ class Requantizer(NamedTuple):
         if dtype_of(result) == "int64":
             result = cast(te.max(te.min(result, 1 << _SATURATING_BITS), -(1 << _SATURATING_BITS)), "int32")
         return result
+
+
+def _double_product(total: Expr, low: Expr, high: Expr) -> Expr:
+    """In float64, with ties away from zero. The ratio comes as its two words."""
+    ratio = bits_as((cast(high, "int64") << 32) | cast(cast(low, "uint32"), "int64"), "float64")
+    limit = constant(2 << _SATURATING_BITS, ratio)
+    halves = cast(te.max(te.min(cast(total, "float64") * ratio * constant(2, ratio), limit), -limit), "int32")
+    return _divide_ties_away(halves, tirx.const(1, "int32"))
 
 
 def _high_product(total: Expr, multiplier: Expr, nudge: Expr) -> Expr:

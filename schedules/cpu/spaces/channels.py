@@ -58,6 +58,10 @@ class ChannelSpace(Space):
         held = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2) if self.by_lane else None
         return fits_registers(self.format, self.target, pixels, vectors, held)
 
+    def product_order(self, knobs: Knobs) -> tuple[str, str]:
+        """The inner axis stays in registers while the outer one passes through."""
+        return ("vector", "pixel") if self.by_lane or knobs["pixels"] < knobs["vectors"] else ("pixel", "vector")
+
     def register_tiles(self, pixels: int) -> list[Knobs]:
         """The tiles worth trying when `pixels` are at hand: the largest for each width, and those that waste less."""
         tiles = []

@@ -1,0 +1,88 @@
+"""Rewrites of stages on their way to LLVM. They run before unrolling, while there are few nodes."""
+
+import itertools
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvmops.compute.primitives import Expr
+from tvmops.schedules.nests import SKEW
+from tvmops.targets import Target
+
+
+def hide_bindings(body: Any, _target: Target) -> Any:
+    """Passes each bound index through memory, which LLVM undoes. TVM's analyzer would expand them all, for seconds."""
+
+    def bind(node: tirx.Bind) -> Any:
+        if str(node.var.ty.dtype) != "int32":
+            return node
+        cell = tirx.decl_buffer((1,), "int32", "cell")
+        steps = [tirx.AllocBuffer(cell), tirx.BufferStore(cell, node.value, [0])]
+        return tirx.SeqStmt([*steps, tirx.Bind(node.var, tirx.BufferLoad(cell, [0]))])
+
+    return tvm_ffi.structural_map(body, (tirx.Bind, bind))
+
+
+def _widened(index: Expr) -> Expr:
+    if isinstance(index, tirx.Ramp):
+        return tirx.Ramp(_widened(index.base), _widened(index.stride), index.lanes)
+    if str(index.ty.dtype) != "int32":
+        return index
+    if isinstance(index, tirx.Add | tirx.Sub | tirx.Mul):
+        return type(index)(_widened(index.a), _widened(index.b))
+    return index.astype("int64")
+
+
+def widen_addresses(body: Any, target: Target) -> Any:
+    """Sums indices in 64 bits. Otherwise each constant offset is sign-extended apart and takes a register."""
+    if target.arch == "armv7":
+        return body
+
+    def load(node: Expr) -> Expr:
+        return tirx.BufferLoad(node.source, [_widened(node.indices[0])])
+
+    def store(node: tirx.BufferStore) -> Any:
+        return tirx.BufferStore(node.buffer, node.value, [_widened(node.indices[0])])
+
+    return tvm_ffi.structural_map(body, [(ir.TensorLoad, load), (tirx.BufferStore, store)])
+
+
+def hoist_lets(body: Any, _target: Target) -> Any:
+    """Turns Let expressions into statements. TVM's code generator rejects some Lets within a Let's value."""
+    bindings: dict[Expr, Expr] = {}
+
+    def flattened(value: Expr) -> Expr:
+        return tvm_ffi.structural_map(value, (tirx.Let, hoist), order="pre")
+
+    def hoist(let: tirx.Let) -> Expr:
+        bindings[let.var] = flattened(let.value)
+        return flattened(let.body)
+
+    def store(node: tirx.BufferStore) -> Any:
+        calls: list[str] = []
+        tvm_ffi.structural_walk(node.value, (ir.Call, lambda call: calls.append(call.op.name)))
+        if any(name.endswith("if_then_else") for name in calls):
+            return node  # a guarded load must stay under its guard
+        bindings.clear()
+        placed = tirx.BufferStore(node.buffer, flattened(node.value), node.indices)
+        return tirx.SeqStmt([*(tirx.Bind(*pair) for pair in bindings.items()), placed]) if bindings else node
+
+    return tvm_ffi.structural_map(body, (tirx.BufferStore, store))
+
+
+def skew_loops(body: Any, _target: Target) -> Any:
+    """Puts the iterations of each (output, tap) pair of loops that `nests.registers` marked in order of input."""
+
+    def once(loop: tirx.For, value: int, inner: Any) -> tirx.For:
+        return tirx.For(loop.loop_var, value, 1, tirx.ForKind.UNROLLED, inner)
+
+    def skew(outputs: tirx.For) -> Any:
+        if SKEW not in outputs.annotations:
+            return outputs
+        (stride, dilation), taps = map(int, outputs.annotations[SKEW]), outputs.body
+        pairs = itertools.product(range(int(outputs.extent)), range(int(taps.extent)))
+        ordered = sorted(pairs, key=lambda pair: pair[0] * stride + pair[1] * dilation)
+        return tirx.SeqStmt([once(outputs, output, once(taps, tap, taps.body)) for output, tap in ordered])
+
+    return tvm_ffi.structural_map(body, (tirx.For, skew))
