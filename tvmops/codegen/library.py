@@ -6,6 +6,7 @@ A kernel's library holds only its object code and its table, so it links quickly
 import importlib.util
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import tvmops
@@ -14,6 +15,7 @@ from tvmops.codegen.cache import cached, source_digest
 from tvmops.codegen.glibc import system_libraries
 from tvmops.codegen.manifest import CompiledKernel
 from tvmops.codegen.status import constants_header
+from tvmops.codegen.symbols import with_prefixed_symbols
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import C_SOURCES, Compiler, Toolchain, find_toolchain
 from tvmops.ops import Operator
@@ -53,7 +55,8 @@ def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, re
     """`lowering.compile_kernel`, for callers that must not import TVM until they compile."""
     from tvmops.codegen import lowering
 
-    return lowering.compile_kernel(op, target, config, prefix, resizable)
+    kernel = lowering.compile_kernel(op, target, config, prefix, resizable)
+    return replace(kernel, object_code=with_prefixed_symbols(kernel.object_code, prefix))
 
 
 def link_kernel(kernel: CompiledKernel, toolchain: Toolchain) -> bytes:

@@ -1,0 +1,184 @@
+"""Boards that are really this machine, behind an sshd and a TVM tracker that listen on 127.0.0.1."""
+
+import contextlib
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import tvmops
+from tvmops import DeviceError
+from tvmops.records import Log
+from tvmops.runtime.devices import open_device
+from tvmops.targets import get_target, host_model
+from tvmops.testing import ConvolutionTester
+
+OP = tvmops.Conv2d((1, 12, 12, 16), out_channels=24, kernel=1)
+BUDGET = 300  # never used up: each run is ended once it has shown enough
+
+
+class Enough(Exception):
+    pass
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def kill_descendants(process):
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
+def kill(process):
+    if process.poll() is None:
+        kill_descendants(process)
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a server, which ends with the test."""
+    with contextlib.ExitStack() as stack:
+
+        def run(*command):
+            environment = os.environ | {"TMPDIR": str(tmp_path)}
+            process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, env=environment)
+            stack.callback(kill, process)
+            return process
+
+        yield run
+
+
+def tune_through(device, log, monkeypatch, mishap):
+    """Tunes until a few trials have followed `mishap`, which strikes after the third. Returns the log's records."""
+    append, seen = Log.append, []
+
+    def watch(self, record):
+        append(self, record)
+        seen.append(record)
+        if len(seen) == 3:
+            mishap()
+        if len(seen) >= 12 and record.kind == "winner":
+            raise Enough
+
+    monkeypatch.setattr(Log, "append", watch)
+    with pytest.raises(Enough):
+        tvmops.tune(OP, device=device, threads=1, budget=BUDGET, log=log, progress=False)
+    records = Log(log).records()
+    assert len(records) == len(seen)
+    assert {(record.device, record.error) for record in records} == {(host_model(), "")}
+    return records
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch, start):
+    """Starts an sshd, and returns the function that starts it again. ssh knows it as "board"."""
+    sshd, ssh = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin"), shutil.which("ssh")
+    if not (sshd and ssh):
+        pytest.skip("needs openssh-server")
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)  # noqa: PTH103 (its init script would)
+    port, key = free_port(), tmp_path / "key"
+    for folder in ("bin", "board"):
+        (tmp_path / folder).mkdir()
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    (tmp_path / "known_hosts").write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
+    (tmp_path / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\nPidFile none\n"
+        f"PasswordAuthentication no\nKbdInteractiveAuthentication no\nSetEnv TMPDIR={tmp_path}/board\n"
+        'ForceCommand echo "Welcome"; eval "$SSH_ORIGINAL_COMMAND"\n'
+    )
+    (tmp_path / "ssh_config").write_text(
+        f"HostName 127.0.0.1\nPort {port}\nIdentityFile {key}\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n"
+        f"UserKnownHostsFile {tmp_path}/known_hosts\nKexAlgorithms curve25519-sha256\n"
+    )
+    # ssh finds the user's config without $HOME, so this one is slipped in by a wrapper.
+    (tmp_path / "bin/ssh").write_text(f'#!/bin/sh\nexec {shlex.join([ssh, "-F", f"{tmp_path}/ssh_config"])} "$@"\n')
+    (tmp_path / "bin/ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+
+    def boot():
+        server = start(sshd, "-D", "-e", "-f", tmp_path / "sshd_config")
+        wait_for(lambda: is_listening(port))
+        return server
+
+    return boot
+
+
+def test_ssh(board, tmp_path):
+    server, cpu = board(), min(os.sched_getaffinity(0))
+    with open_device(f"ssh://{getpass.getuser()}@board", cpus=[cpu]) as device:
+        assert (device.target, device.cores, device.is_local, device.emulated) == (get_target(), 1, False, False)
+        ConvolutionTester(OP).test(device=device, threads=2)
+        assert not list((tmp_path / "board").iterdir())
+    wait_for(lambda: not psutil.Process(server.pid).children())
+
+    with open_device("ssh://board") as device:
+        device.patience = 0
+        kill(server)
+        with pytest.raises(DeviceError, match="lost ssh://board"):
+            ConvolutionTester(OP).test(device=device)
+    with pytest.raises(DeviceError, match=r"cannot reach ssh://board.*refused"):
+        open_device("ssh://board")
+
+
+def test_tuning_outlasts_a_reboot(board, tmp_path, monkeypatch):
+    server = board()
+
+    def reboot():
+        kill(server)
+        board()
+
+    tune_through("ssh://board", tmp_path / "log.jsonl", monkeypatch, reboot)
+
+
+def test_tuning_on_a_farm_outlasts_a_board(start, tmp_path, monkeypatch):
+    from tvm import rpc
+
+    port = free_port()
+    with pytest.raises(DeviceError, match="no tracker answers"):
+        open_device(f"rpc://127.0.0.1:{port}/farm")
+    tracker = f"tracker.PopenTrackerServerState('127.0.0.1', {port}, {port + 1}, True).thread.join()"
+    start(sys.executable, "-c", f"from tvm.rpc import tracker; {tracker}")
+    wait_for(lambda: is_listening(port))
+    server = f"PopenRPCServerState('127.0.0.1', {{0}}, {{0}} + 99, tracker_addr=('127.0.0.1', {port}), key='farm')"
+    script = f"from tvm.rpc import server; server.{server}.thread.join()"
+    servers = [start(sys.executable, "-c", script.format(free_port())) for _ in range(2)]
+    summary = rpc.connect_tracker("127.0.0.1", port).summary
+
+    def free_boards():
+        return summary()["queue_info"].get("farm", {}).get("free")
+
+    wait_for(lambda: free_boards() == 2)
+    with pytest.raises(DeviceError, match="it has farm"):
+        open_device(f"rpc://127.0.0.1:{port}/barn")
+    with open_device(f"rpc://127.0.0.1:{port}/farm", cpus=[min(os.sched_getaffinity(0))]) as device:
+        assert [(board.target, board.cores) for board in device.replicas()] == [(get_target(), 1)] * 2
+        assert free_boards() == 0
+        for board in device.replicas():
+            ConvolutionTester(OP).test(device=board)
+        tune_through(device, tmp_path / "log.jsonl", monkeypatch, lambda: kill(servers[0]))
+    wait_for(lambda: free_boards() == 1)
