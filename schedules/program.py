@@ -49,7 +49,7 @@ class Stage:
 
     def let(self, value: Extent) -> Extent:
         """Computes an index once, which also keeps the tiles' own expressions short."""
-        if isinstance(value, tirx.IntImm):
+        if isinstance(value, tirx.IntImm) and str(value.ty.dtype) == "int32":
             return value.value
         if isinstance(value, int | tirx.Var):
             return value

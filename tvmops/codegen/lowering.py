@@ -23,29 +23,21 @@ from tvmops.schedules.cpu.rewrites import hide_bindings, hoist_lets, skew_loops,
 from tvmops.schedules.program import FollowUp, Program, Stage
 from tvmops.targets import Target
 
-# The schedules have vectorized and unrolled all that should be. LLVM's own attempts only cost time and registers.
-_LLVM_OPTIONS = [
-    "-unroll-threshold:uint=0",
-    "-unroll-runtime:bool=0",
-    "-force-vector-width:uint=1",
-    "-force-vector-interleave:uint=1",
-]
-
 
 def _llvm_target(target: Target) -> tvm.target.Target:
-    # A baseline CPU with the listed features: the real CPU's name would switch on features that nothing checks for.
-    description = {
-        "kind": "llvm",
-        "mtriple": target.triple,
-        "mcpu": {"x86_64": "x86-64", "aarch64": "generic", "armv7": "generic"}[target.arch],
-        "mattr": [f"+{feature}" for feature in sorted(target.features | _TUNING[target.arch])],
-        "opt-level": 2,
-        "cl-opt": _LLVM_OPTIONS + __import__("os").environ.get("XOPT", "").split(),
-    }
+    """A CPU's name switches on all its instruction sets, but `NAME_create` checks only for the target's features.
+
+    So x86 gets a baseline CPU. In-order Arm cores need their own scheduling model, and all they add is SVE.
+    """
+    features = [f"+{feature}" for feature in sorted(target.features)]
+    if target.arch == "x86_64":
+        cpu, features = "x86-64", [*features, "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle"]
+    elif target.arch == "aarch64":
+        cpu, features = target.cpu, [*features, "-sve"]
+    else:
+        cpu = "cortex-a7" if "vfp4" in target.features else "cortex-a9"
+    description = {"kind": "llvm", "mtriple": target.triple, "mcpu": cpu, "mattr": features, "opt-level": 2}
     return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
-
-
-_TUNING = {"x86_64": {"fast-variable-perlane-shuffle"}, "aarch64": set(), "armv7": set()}
 
 
 def _programs(

@@ -40,11 +40,14 @@ def retyped(value: Expr, dtype: str) -> str:
 
 def cast(value: Expr, dtype: str) -> Expr:
     """Between signed and unsigned it wraps. TVM's own cast is assumed not to, and clamps that follow it get dropped."""
+    value = tirx.convert(value)
+    if isinstance(value, tirx.IntImm) and dtype.startswith("uint"):
+        return tirx.const(value.value % 2 ** int(dtype.removeprefix("uint")), dtype)
     if {dtype_of(value), retyped(value, dtype)} in (
         {retyped(value, f"{u}int{n}") for u in ("", "u")} for n in (32, 64)
     ):
         return bits_as(value, dtype)
-    return tirx.convert(value).astype(retyped(value, dtype))
+    return value.astype(retyped(value, dtype))
 
 
 def bits_as(value: Expr, dtype: str) -> Expr:

@@ -11,6 +11,8 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, Tiles
@@ -23,8 +25,9 @@ from tvmops.schedules.cpu.spaces.channels import ChannelSpace
 from tvmops.schedules.cpu.spaces.facts import lanes_of, largest_weight, word_format
 from tvmops.targets import Target
 
-# The promised error, as a share of the largest output, and the error for each unit of amplification × √terms.
-_ERROR_LIMIT = 2e-5
+# The promised errors: on signed data as a share of the largest output, on positive data as a share of each output.
+_SIGNED_LIMIT, _POSITIVE_LIMIT = 2e-5, 1e-4
+# Each unit of amplification × √terms gives 2e-8 as a rule. The worst seen, over 3 to 512 channels, was 3.5e-8.
 _ERROR_UNIT = 4.5e-8
 
 
@@ -92,7 +95,9 @@ class WinogradSpace(ChannelSpace):
         # Narrow integer groups have no dot product to gain from.
         is_narrow = op.groups > 1 and 2 * op.group_outputs <= lanes_of(word_format(target), target)
         has_channels = op.group_inputs > 1 and (op.is_float or not is_narrow)
-        return is_plain and has_channels and any(axis.taps > axis.stride for axis in op.sweeps)
+        # A handful of outputs may all be small by chance, and there is no time to save on them.
+        has_outputs = math.prod(op.output_shape) >= 64
+        return is_plain and has_outputs and has_channels and any(axis.taps > axis.stride for axis in op.sweeps)
 
     @cached_property
     def format(self) -> Format:
@@ -113,13 +118,26 @@ class WinogradSpace(ChannelSpace):
     def unroll(self) -> int:
         return self.unrolls(ceil_div(self.run_length, self.format.depth))[0]
 
+    @cached_property
+    def _share_of_taps_inside(self) -> tuple[float, float]:
+        """The least and the greatest over all outputs."""
+        fewest = most = 1.0
+        for axis in self.op.sweeps:
+            first = axis.position(np.arange(axis.outputs), 0)
+            skipped, reached = (np.clip(ceil_div(edge - first, axis.dilation), 0, axis.taps) for edge in (0, axis.size))
+            shares = (reached - skipped) / axis.taps
+            fewest, most = fewest * shares.min(), most * shares.max()
+        return fewest, most
+
     def _is_accurate(self, rows: TileAxis, columns: TileAxis) -> bool:
         op = self.op
         down, across = rows.transform(not op.is_float), columns.transform(not op.is_float)
         if op.is_float:
             # The transforms round about as much as a sum of 24 terms does.
             noise = down.amplification * across.amplification * math.sqrt(op.group_inputs * self.phases + 24)
-            return noise * _ERROR_UNIT <= _ERROR_LIMIT
+            # Padding shrinks an output, but not the noise that it gets from the rest of its tile.
+            fewest, most = self._share_of_taps_inside
+            return noise * _ERROR_UNIT <= min(_SIGNED_LIMIT * math.sqrt(most), 2 * _POSITIVE_LIMIT * fewest)
         scale = down.scale * across.scale
         return (
             255 * gain(down.input) * gain(across.input) < 2**15
