@@ -86,7 +86,7 @@ def replay(ops: list[Operator], options: argparse.Namespace) -> None:
         goal = winner.relative / GOAL
         unseen = [record for record in history if record.op.input_shape != op.input_shape]
         search = Search(op, target, options.threads)
-        by_model = trials_to_goal(search, CostModel(history_samples(unseen, target)), trials, goal)
+        by_model = trials_to_goal(search, CostModel(history_samples(unseen, target, [op])), trials, goal)
         good = [trials[config].relative <= goal for config in search.configs]
         # The expected draws without replacement. The record is rich in good configs, which favours random search.
         at_random = (len(good) + 1) / (sum(good) + 1)

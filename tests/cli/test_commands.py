@@ -49,7 +49,8 @@ def test_tune_until_ctrl_c_then_resume_and_use_the_log(run, tmp_path):
             time.sleep(0.05)
         tuner.send_signal(signal.SIGINT)
         messages = tuner.communicate()[1]
-    assert tuner.returncode == 130
+    # Python ends by the signal itself if that struck inside an exec(). A shell shows both as 130.
+    assert tuner.returncode in (130, -signal.SIGINT)
     assert "run the same command to resume" in messages and "Traceback" not in messages
 
     before = log.records()

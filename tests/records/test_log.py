@@ -21,6 +21,7 @@ def test_records_come_back_as_written(log, record, op):
     for each in written:
         log.append(each)
     assert log.records() == written
+    assert log.records(trials=False) == written[1:]
     assert log.records(quantized) == written[2:]
     assert [json.loads(line)["tvmops_log"] for line in log.path.read_bytes().splitlines()] == [1, 1, 1]
 

@@ -172,7 +172,7 @@ def test_what_is_learnt_on_one_layer_guides_the_next(world, tune, log):
     target = world.board().target
     unseen = Search(layer(32).tuning_form(), target, 1)
     assert unseen.pick(CostModel([]), 1) != [world.best]
-    assert unseen.pick(CostModel(history_samples(log.records(), target)), 1) == [world.best]
+    assert unseen.pick(CostModel(history_samples(log.records(), target, [unseen.op])), 1) == [world.best]
 
 
 def test_emulators_are_refused_before_a_log_is_made(world, tune, log):

@@ -19,7 +19,8 @@ LogPath = str | os.PathLike[str]
 _SHIPPED = Path(tuning_logs.__file__).parent
 _OPENING = '{"tvmops_log":'
 _MARK = re.compile(rb'"tvmops_log"')
-_OTHER_FORMAT = re.compile(rb'"tvmops_log"\s*:\s*(?!%d\b)(\d{1,9})\s*[,}]' % FORMAT)
+# It starts at a rare letter and rules out the usual spelling at once, since every lookup scans whole logs with it.
+_OTHER_FORMAT = re.compile(rb'vmops_log"(?!:%d,)\s*:\s*(?!%d\b)(\d{1,9})\s*[,}]' % (FORMAT, FORMAT))
 # `cat` joins a last line that has no line end to the first record of the next log.
 _RECORD_START = re.compile(r'(?=\{\s*"tvmops_log")')
 # `cat` also leaves byte order marks inside a file, and a power cut leaves zeros.
@@ -35,14 +36,17 @@ class Log:
     def __str__(self) -> str:
         return f"shipped {self.path.name}" if self.path.parent == _SHIPPED else str(self.path)
 
-    def records(self, op: Operator | None = None) -> list[Record]:
-        """All records in the order written, or those of one operator. Damaged lines are skipped with a warning."""
+    def records(self, op: Operator | None = None, trials: bool = True) -> list[Record]:
+        """All records in the order written, or those of one operator. Damaged lines are skipped with a warning.
+
+        `trials=False` saves the time of parsing trials, and leaves them out.
+        """
         data = self._read()
         records, damaged = [], []
         for start, end in _lines_with(_shape_pattern(op) if op else rb"\S", data):
             for piece in _RECORD_START.split(data[start:end].decode("utf-8-sig", "replace")):
                 try:
-                    if text := piece.strip(_FILLER):
+                    if (text := piece.strip(_FILLER)) and (trials or '"kind":"trial"' not in text):
                         records.append(Record.decode(text))
                 except ValueError as error:
                     damaged.append((start, error))
@@ -51,7 +55,7 @@ class Log:
             line = data.count(b"\n", 0, start) + 1
             others = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
             warnings.warn(f"{self.path}: skipped damaged line {line} ({reason}){others}", LogWarning, stacklevel=2)
-        return [record for record in records if op is None or record.op == op]
+        return [record for record in records if op in (None, record.op) and (trials or record.kind != "trial")]
 
     def prepare(self) -> None:
         """Creates the log if need be, and refuses one that records must not be appended to."""

@@ -61,7 +61,7 @@ def _winners(form: Operator, target: Target, path: LogPath | None) -> Iterator[_
     for log in readable_logs(path):
         settled: set[tuple[str, int]] = set()
         failed: set[Config] = set()
-        for record in reversed(log.records(form)):
+        for record in reversed(log.records(form, trials=False)):
             if record.target != target.name:
                 continue
             if record.kind == "failure":

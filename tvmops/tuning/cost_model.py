@@ -7,7 +7,7 @@ small one learns what the first gets wrong on the layers being tuned, and is che
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,8 @@ from tvmops.records import Record
 from tvmops.schedules import Config
 from tvmops.targets import Target
 
-# Describing a trial takes tens of microseconds, which counts against the budget.
-_MAX_HISTORY = 8000
+# Describing a trial takes 0.15 ms, which counts against the budget.
+_MAX_HISTORY = 5000
 
 Row = dict[str, float]
 
@@ -41,11 +41,18 @@ def describe(op: Operator, target: Target, threads: int, configs: Iterable[Confi
     return [layer | schedules.features(op, target, config, threads) for config in configs]
 
 
-def history_samples(records: Iterable[Record], target: Target) -> list[Samples]:
-    """The trials to learn from, by layer: those of this target first, and then the newest."""
+def history_samples(records: Iterable[Record], target: Target, ops: Collection[Operator]) -> list[Samples]:
+    """The trials to learn from for tuning `ops`, by layer: the most alike, and of those the newest."""
+    shapes = {(op.kind, op.input_shape) for op in ops}
+    kinds, dtypes = {kind for kind, _ in shapes}, {op.dtype for op in ops}
+
+    def likeness(record: Record) -> tuple[bool, ...]:
+        op = record.op
+        return op.kind in kinds, record.target == target.name, op.dtype in dtypes, (op.kind, op.input_shape) in shapes
+
     layers: dict[tuple[Operator, str, int, str], dict[Config, float]] = defaultdict(dict)
     trials = [record for record in records if record.kind == "trial" and record.is_current]
-    for record in sorted(trials, key=lambda record: record.target == target.name)[-_MAX_HISTORY:]:
+    for record in sorted(trials, key=likeness)[-_MAX_HISTORY:]:
         layers[record.op, record.target, record.threads, record.device][record.config] = record.relative
     samples = []
     for (op, name, threads, _), times in layers.items():

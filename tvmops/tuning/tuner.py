@@ -68,7 +68,7 @@ def tune(
             rounds = Rounds(site, pool, journal, start + budget, display.update)
             rounds.start(queue[0])
             shipped = [record for log in shipped_logs() if log.path != journal.path for record in log.records()]
-            rounds.run(queue, CostModel(history_samples(shipped + records, site.target)))
+            rounds.run(queue, CostModel(history_samples(shipped + records, site.target, searches)))
     for search, error in rounds.errors.items():
         raise type(error)(f"the default config of {search.op} failed, so it could not be tuned: {error}") from error
     return [_result(layer.op, searches[layer.op.tuning_form()]) for layer in layers]

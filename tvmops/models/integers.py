@@ -1,0 +1,93 @@
+"""The integer parameters of quantized nodes, worked out from the model's scales."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvmops.models.values import EIGHT_BITS, Constant, Unsupported
+from tvmops.ops import Activation, Quant
+from tvmops.ops.elementwise import Binary, Convert
+from tvmops.ops.fields import INT32_MAX
+from tvmops.ops.graph import Number
+from tvmops.reference import activate
+from tvmops.reference.layers import compute_layer
+from tvmops.reference.quantization import output_range
+
+
+def codes(dtype: str) -> np.ndarray:
+    """Every 8-bit value, in the order of a `Lookup`'s table."""
+    return np.arange(256, dtype="uint8").view(dtype).astype("int64")
+
+
+def quantize(values: np.ndarray, number: Number, ties_away: bool = False) -> np.ndarray:
+    fields = {"output_dtype": number.dtype, "scale": number.scale, "zero_point": number.zero_point}
+    return compute_layer(Convert((1, 1, 1, values.size), ties_away=ties_away, **fields), values).ravel()
+
+
+def real_table(source: Number, activation: Activation | None, result: Number, ties_away: bool) -> np.ndarray:
+    values = (codes(source.dtype) - source.zero_point).astype("float32") * np.float32(source.scale)
+    return quantize(activate(activation, values), result, ties_away)
+
+
+class Filters(NamedTuple):
+    weights: np.ndarray
+    bias: np.ndarray | None
+    quant: dict[str, Any]
+
+
+def quantized_filters(source: Number, filters: Constant, bias: Constant | None, rounding: str) -> Filters | None:
+    """None unless an integer convolution can take them. Their first axis is the output channel."""
+    weights, scale, zero_points = filters
+    if source.is_float or scale is None or zero_points is None or weights.dtype.name not in EIGHT_BITS:
+        return None
+    if scale.size != len(scale) or np.ptp(zero_points):
+        return None
+    zero_point, scale = int(zero_points.flat[0]), scale.ravel()
+    if (source.dtype, weights.dtype) == ("int8", "uint8"):
+        weights, zero_point = (weights ^ 128).view("int8"), zero_point - 128
+    quant = {"weight_scale": scale.tolist() if scale.size > 1 else scale.item(), "weight_zero_point": zero_point}
+    step = scale * np.float32(source.scale)
+    if (source.dtype, rounding, scale.size) == ("uint8", "tflite", 1):
+        # For uint8, TFLite rounds the product of these two scales to float32.
+        quant |= {"input_scale": 1.0, "weight_scale": step.item()}
+    if bias is None:
+        return Filters(weights, None, quant)
+    if bias.data.dtype == "int32" and (bias.scale is None or np.allclose(bias.scale.ravel(), step, 1e-5, 0)):
+        return Filters(weights, bias.data.ravel(), quant)
+    steps = np.rint(bias.real.ravel().astype("float64") / step)
+    return Filters(weights, steps.astype("int32"), quant) if (np.abs(steps) <= INT32_MAX).all() else None
+
+
+def linear_form(op: Binary) -> tuple[int, int, int, int] | None:
+    """`Binary.linear` for a sum or difference.
+
+    For the rounding "fp32" it is XNNPACK's. For "tflite" it is one that gives TFLite's result for all 65,536 pairs of
+    inputs at a fifth of the work, if there is one.
+    """
+    quant = op.quant
+    assert isinstance(quant, Quant) and isinstance(quant.weight_scale, float)
+    scales = np.array([quant.input_scale, quant.weight_scale if op.function == "add" else -quant.weight_scale], "float32")
+    ratios = scales.astype(quant.scale_dtype) / np.float32(quant.output_scale)
+    if not 2**-10 <= np.abs(ratios).max() < 2**18:
+        raise Unsupported("a sum whose inputs' scales are not within 2^-10 to 2^18 times its output's")
+    shift = 21 - math.frexp(np.abs(ratios).max())[1]
+    if quant.rounding == "fp32":
+        a, b = np.rint(np.ldexp(ratios, shift)).astype("int64").tolist()
+        return a, b, (1 << (shift - 1)) - a * quant.input_zero_point - b * quant.weight_zero_point, shift
+
+    x, y = np.ix_(codes(op.dtype), codes(op.dtype))
+    wanted = compute_layer(op.replace(input_shape=(1, 1, 256, 1), operand_shape=(1, 1, 1, 256)), x, y)[0, 0]
+    # A clamped output bounds the sum on one side only.
+    low, high = output_range(op)
+    floors = (wanted.astype("int64") - quant.output_zero_point) << (shift + 1)
+    nearest = np.rint(np.ldexp(ratios, shift + 1)).astype("int64")
+    for nudges in itertools.product((0, 1, -1), repeat=2):
+        a, b = (nearest + nudges).tolist()
+        sums = a * x + b * y
+        least = int((floors - sums).max(where=wanted > low, initial=-INT32_MAX))
+        beyond = int((floors - sums).min(where=wanted < high, initial=INT32_MAX)) + (2 << shift)
+        if least < beyond and max(np.abs(sums).max(), np.abs(sums + least).max(), abs(least)) < INT32_MAX:
+            return a, b, least, shift + 1
+    return None

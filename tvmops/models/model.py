@@ -1,0 +1,106 @@
+"""From an ONNX or TFLite file to a network."""
+
+import dataclasses
+import importlib
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tvmops.codegen.weights import take_parameters
+from tvmops.errors import Error, InputError, ToolError
+from tvmops.models.passes import optimized, pruned
+from tvmops.models.reader import Key, Reader
+from tvmops.models.values import MAX_RANK, Value, checked_shape
+from tvmops.ops import Convolution, GlobalAvgPool, Operator
+from tvmops.ops.fields import choice, is_sequence, refuse
+from tvmops.ops.graph import Graph, Node
+from tvmops.tuning.layer import Layer
+
+SUFFIXES = (".onnx", ".tflite")
+MAX_FILE_BYTES = 2**31
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(Graph):
+    """A network as it will run. `unfused` is the same before any node was joined to another.
+
+    `taps` says where the file's own tensors lie in the buffers of `unfused`.
+    """
+
+    path: Path
+    format: str  # "onnx" or "tflite"
+    rounding: str
+    unfused: Graph
+    taps: dict[Key, Value]
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The distinct operators that have configs to tune, each named after the place of its first node."""
+        names: dict[Operator, str] = {}
+        repeats: Counter[Operator] = Counter()
+        for index, node in enumerate(self.nodes):
+            if isinstance(node.op, Convolution | GlobalAvgPool):
+                form = node.op.tuning_form()
+                repeats[form] += 1
+                names.setdefault(form, f"layer_{index}")
+        ops = {f"layer_{index}": node.op for index, node in enumerate(self.nodes)}
+        return [Layer(name, ops[name], repeats[form]) for form, name in names.items()]
+
+
+def is_model(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in SUFFIXES
+
+
+def load_model(
+    path: str | os.PathLike[str], *, input_shape: Sequence[int] | None = None, rounding: str | None = None
+) -> Model:
+    """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
+
+    `input_shape` replaces that of the first input, in the model's own layout. A symbolic batch is otherwise 1.
+    `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
+    """
+    if not is_model(path):
+        raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
+    if input_shape is not None and not is_sequence(input_shape):
+        raise refuse("input_shape", input_shape, f"up to {MAX_RANK} positive integers")
+    shape = None if input_shape is None else checked_shape(input_shape)
+    rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
+    path = Path(path).expanduser()
+    format = path.suffix.lower()[1:]
+    try:
+        module = importlib.import_module(f"tvmops.models.{format}_reader")
+    except ImportError as error:
+        raise ToolError(f"reading {path} needs {error.name}. Run: pip install 'tvmops[models]'") from None
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"it must be a file of at most {MAX_FILE_BYTES >> 30} GiB" if path.exists() else "no such file")
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding)
+            reader.read()
+            unfused = pruned(reader.graph)
+            if not unfused.unsupported and not (unfused.inputs and unfused.outputs):
+                raise InputError("it has no inputs or no outputs")
+            graph = optimized(unfused)
+            parts = vars(graph) | {"nodes": list(map(_checked, graph.nodes))}
+    except (Error, MemoryError, OSError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    except Exception as error:  # A damaged file can trip any step, in the format's library as well as here.
+        problem = f"{type(error).__name__}: {error}"[:300]
+        raise InputError(f"{path} is truncated, damaged or not {_TITLES[format]} model ({problem})") from error
+    return Model(**parts, path=path, format=format, rounding=reader.builder.rounding, unfused=unfused, taps=reader.taps)
+
+
+_TITLES = {"onnx": "an ONNX", "tflite": "a TFLite"}
+
+
+def _checked(node: Node) -> Node:
+    """With the sparsity that its weights show, which decides the configs."""
+    try:
+        op, weights, bias = take_parameters(node.op, node.weights, node.bias)
+    except InputError as error:
+        raise InputError(f"node {node.name!r}: {error}") from error
+    return node._replace(op=op, weights=weights, bias=bias)

@@ -1,0 +1,271 @@
+"""What each ONNX operator means. Its images are NCHW, which the builder sees through a transposed view."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from tvmops.models import onnx_windows
+from tvmops.models.builder import Builder
+from tvmops.models.integers import quantize
+from tvmops.models.values import Constant, Operand, Unsupported, Value, constant_of, quantized, value_of
+from tvmops.ops import Activation
+from tvmops.ops.graph import FLOAT32, Number
+
+
+class OnnxNode(NamedTuple):
+    builder: Builder
+    inputs: Sequence[Operand | None]
+    attributes: dict[str, Any]
+    opset: int
+    result: Number  # what the output is about to be quantized to, or float32
+    is_raw: bool  # whether the inputs are integers, and not the real numbers that they stand for
+
+    def given(self, position: int) -> Operand | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def operand(self, position: int) -> Operand:
+        if (operand := self.given(position)) is None:
+            raise ValueError("a node lacks one of its inputs")
+        return operand
+
+    @property
+    def x(self) -> Value:
+        return value_of(self.operand(0))
+
+    def constant(self, position: int, what: str) -> Constant | None:
+        return constant_of(self.operand(position), what) if self.given(position) else None
+
+    def setting(self, name: str, position: int, default: Any = None) -> Any:
+        """What was an attribute in older opsets, and is an input in newer ones."""
+        constant = self.constant(position, name)
+        if constant is None:
+            return self.attributes.get(name, default)
+        return (constant.data if constant.scale is None else constant.real).tolist()
+
+
+def number_of(scale: Operand | None, zero_point: Operand | None, dtype: str = "uint8") -> Number:
+    if not isinstance(scale, Constant) or scale.data.size != 1:
+        raise Unsupported("a computed tensor whose scale is not one constant")
+    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1, dtype)
+    return quantized(zero.dtype.name, float(scale.data.item()), zero.item())
+
+
+def _dequantized(x: Operand, scale: Operand | None, zero_point: Operand | None, axis: int) -> Operand:
+    if isinstance(x, Value):
+        if (number := number_of(scale, zero_point, x.number.dtype)).dtype != x.number.dtype:
+            raise Unsupported(f"a {number.dtype} zero point for a {x.number.dtype} tensor")
+        return x._replace(number=number)
+    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1)
+    return Constant.quantized(x.data, constant_of(scale or x, "scales").data, zero, axis)
+
+
+def _dequantize(node: OnnxNode) -> Operand:
+    if node.attributes.get("block_size"):
+        raise Unsupported("blocked quantization")
+    return _dequantized(node.operand(0), node.operand(1), node.given(2), node.attributes.get("axis", 1))
+
+
+def _quantize(node: OnnxNode) -> Value:
+    dtype = "int8" if node.attributes.get("output_dtype") == TensorProto.INT8 else "uint8"
+    return node.builder.convert(node.x, number_of(node.operand(1), node.given(2), dtype))
+
+
+def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None, node: OnnxNode) -> Any:
+    """A QLinear operator is `kind` between dequantizing and quantizing. Each of `sides` is followed by its scales."""
+    if node.attributes.get("channels_last"):
+        raise Unsupported("channels_last")
+    axis = 0 if kind == "Conv" or node.attributes.get("transB") else -1
+    inputs = [_dequantized(node.operand(side), node.operand(side + 1), node.given(side + 2), axis) for side in sides]
+    dtype = value_of(inputs[0]).number.dtype
+    number = number_of(node.given(result), node.given(result + 1), dtype) if node.given(result) else FLOAT32
+    addend = node.constant(bias, "biases") if bias else None
+    if addend and isinstance(x := inputs[0], Value) and isinstance(w := inputs[1], Constant) and w.scale is not None:
+        inputs.append(Constant.quantized(addend.data.ravel(), w.scale * np.float32(x.number.scale), np.zeros(1), 0))
+    return HANDLERS[kind](node._replace(inputs=inputs, result=number, opset=node.attributes.get("opset", node.opset)))
+
+
+def _convolution(node: OnnxNode) -> Value:
+    filters = constant_of(node.operand(1), "weights")
+    x, kernel = onnx_windows.image(node.builder, node.x), filters.shape[2:]
+    if x.shape[3] != filters.shape[1] * node.attributes.get("group", 1):
+        raise Unsupported(f"weights of shape {filters.shape} on {x.shape[3]} channels")
+    filters = (filters.with_axes(2) if len(kernel) == 1 else filters).transposed(0, 2, 3, 1)
+    window, _ = onnx_windows.window(node.attributes, x, kernel)
+    y = node.builder.convolve(x, filters, node.constant(2, "biases"), node.result, **window)
+    return onnx_windows.restored(node.builder, y, node.x)
+
+
+def _pool(function: str, node: OnnxNode) -> Value:
+    x = onnx_windows.image(node.builder, node.x)
+    window, declared = onnx_windows.window(node.attributes, x, node.attributes.get("kernel_shape", node.x.shape[2:]))
+    window |= {"counted_padding": declared} if node.attributes.get("count_include_pad") else {}
+    y = node.builder.pool(function, x, x.number if function == "max" else node.result, **window)
+    return onnx_windows.restored(node.builder, y, node.x)
+
+
+def _reduce_mean(node: OnnxNode) -> Value:
+    axes = node.setting("axes", 1)
+    if not axes and node.attributes.get("noop_with_empty_axes"):
+        return node.x
+    return node.builder.mean(node.x, axes or range(len(node.x.shape)), node.attributes.get("keepdims", 1), node.result)
+
+
+def _gemm(node: OnnxNode) -> Value:
+    settings, filters, bias = node.attributes, constant_of(node.operand(1), "weights"), node.constant(2, "biases")
+    if len(filters.shape) != 2 or (bias and bias.data.size != (bias.shape or (1,))[-1]):
+        raise Unsupported("weights that are not a matrix, or a bias for each row")
+    filters = filters if settings.get("transB") else filters.transposed(1, 0)
+    if settings.get("alpha", 1) != 1:
+        filters = Constant(filters.real * np.float32(settings["alpha"]))
+    if bias and (settings.get("beta", 1) != 1 or bias.data.size != filters.shape[0]):
+        bias = Constant(np.broadcast_to(bias.real.ravel(), filters.shape[0]) * np.float32(settings.get("beta", 1)))
+    return node.builder.dense(node.x.transposed(1, 0) if settings.get("transA") else node.x, filters, bias, node.result)
+
+
+def _batch_normalization(node: OnnxNode) -> Value:
+    if node.attributes.get("training_mode") or not node.attributes.get("spatial", 1):
+        raise Unsupported("training mode, or statistics for each element")
+    shape = (-1,) + (1,) * (len(node.x.shape) - 2)
+    parts = (constant_of(node.operand(i), "statistics").real.astype("float64").reshape(shape) for i in range(1, 5))
+    scale, shift, mean, variance = parts
+    scale = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+    scaled = node.builder.binary("multiply", node.x, Constant(scale), FLOAT32)
+    return node.builder.binary("add", scaled, Constant(shift - mean * scale), node.result)
+
+
+def _binary(function: str, node: OnnxNode) -> Operand:
+    result = node.result if len(node.inputs) == 2 else FLOAT32
+    operands = (node.operand(position) for position in range(len(node.inputs)))
+    return functools.reduce(lambda a, b: node.builder.binary(function, a, b, result), operands)
+
+
+def _divide(node: OnnxNode) -> Value:
+    return node.builder.binary("multiply", node.x, Constant(1 / constant_of(node.operand(1), "divisors").real), node.result)
+
+
+def _activation(name: str, defaults: dict[str, float], node: OnnxNode) -> Value:
+    if node.attributes.get("approximate", b"none") != b"none":
+        raise Unsupported("the tanh approximation")
+    parameters = {own: node.attributes.get(*entry) for own, entry in zip("ab", defaults.items(), strict=False)}
+    return node.builder.activate(node.x, Activation(name, **parameters), node.result)
+
+
+def _clip(node: OnnxNode) -> Value:
+    low, high = (np.ravel(node.setting(*bound)).item() for bound in (("min", 1, -math.inf), ("max", 2, math.inf)))
+    return node.builder.activate(node.x, Activation("lu_bounded_relu", a=high, b=min(low, high)), node.result)
+
+
+def _softmax(node: OnnxNode) -> Value:
+    builder, x, axis = node.builder, node.x, node.attributes.get("axis", -1 if node.opset >= 13 else 1)
+    if node.opset >= 13:
+        return builder.softmax(x, axis, node.result)
+    return builder.reshape(builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result), x.shape)
+
+
+def _concat(node: OnnxNode) -> Value:
+    parts = [value_of(node.operand(position)) for position in range(len(node.inputs))]
+    if node.is_raw:
+        parts = [part._replace(number=parts[0].number) for part in parts]
+    number = parts[0].number if len({part.number for part in parts}) == 1 else node.result
+    return node.builder.concatenate([node.builder.convert(part, number) for part in parts], node.attributes["axis"])
+
+
+def _pad(node: OnnxNode) -> Value:
+    if node.attributes.get("mode", b"constant") != b"constant":
+        raise Unsupported("a mode other than constant")
+    x, pads, value = node.x, node.setting("pads", 1), np.ravel(node.setting("value", 2, 0)).item()
+    amounts = np.zeros((len(x.shape), 2), "int64")
+    amounts[node.setting("axes", 3, slice(None))] = np.reshape(pads, (2, -1)).T
+    if not (x.number.is_float or node.is_raw):
+        if value and x.number != node.result:
+            x = node.builder.convert(x)
+        else:
+            value = quantize(np.array(value), x.number).item()
+    return node.builder.pad(x, amounts.tolist(), value)
+
+
+def _reshaped(shape_of: Callable[[np.ndarray, OnnxNode], Sequence[int]], node: OnnxNode) -> Value:
+    return node.builder.reshape(node.x, shape_of(np.broadcast_to(0, node.x.shape), node))
+
+
+def _new_shape(x: np.ndarray, node: OnnxNode) -> list[int]:
+    return [extent or x.shape[axis] for axis, extent in enumerate(node.setting("shape", 1))]
+
+
+def _transpose(node: OnnxNode) -> Operand:
+    x = node.operand(0)
+    return x.transposed(*node.attributes.get("perm", range(len(x.shape))[::-1]))
+
+
+def _cast(node: OnnxNode) -> Value:
+    if node.attributes["to"] not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise Unsupported("a cast to anything but float32 or float16")
+    return node.builder.convert(node.x._replace(number=Number(node.x.number.dtype)) if node.is_raw else node.x)
+
+
+def _shape(node: OnnxNode) -> Constant:
+    return Constant(np.array(node.operand(0).shape[node.attributes.get("start") : node.attributes.get("end")], "int64"))
+
+
+# These only move elements, so they take integers too.
+MOVES: dict[str, Callable[[OnnxNode], Operand]] = {
+    "Identity": lambda node: node.operand(0),
+    "Dropout": lambda node: node.operand(0),
+    "Reshape": partial(_reshaped, _new_shape),
+    "Flatten": partial(_reshaped, lambda x, node: (math.prod(x.shape[: node.attributes.get("axis", 1)]), -1)),
+    "Squeeze": partial(_reshaped, lambda x, node: x.squeeze(tuple(node.setting("axes", 1, ())) or None).shape),
+    "Unsqueeze": partial(_reshaped, lambda x, node: np.expand_dims(x, node.setting("axes", 1)).shape),
+    "Transpose": _transpose,
+    "Concat": _concat,
+    "Pad": _pad,
+    "Shape": _shape,
+    "MaxPool": partial(_pool, "max"),
+    "GlobalMaxPool": partial(_pool, "max"),
+}
+_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "Relu": ("relu", {}),
+    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "Elu": ("elu", {"alpha": 1.0}),
+    "Sigmoid": ("logistic", {}),
+    "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": ("hard_swish", {}),
+    "Swish": ("swish", {"alpha": 1.0}),
+    "Tanh": ("tanh", {}),
+    "Softplus": ("soft_relu", {}),
+    "Gelu": ("gelu", {}),
+    "Abs": ("abs", {}),
+    "Sqrt": ("sqrt", {}),
+}
+_UNARY = ("GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "Softmax")
+
+HANDLERS: dict[str, Callable[[OnnxNode], Operand]] = {
+    **MOVES,
+    **{kind: partial(_activation, *activation) for kind, activation in _ACTIVATIONS.items()},
+    "Clip": _clip,
+    "Conv": _convolution,
+    "Gemm": _gemm,
+    "MatMul": _gemm,
+    "BatchNormalization": _batch_normalization,
+    "AveragePool": partial(_pool, "average"),
+    "GlobalAveragePool": partial(_pool, "average"),
+    "ReduceMean": _reduce_mean,
+    "Add": partial(_binary, "add"),
+    "Sum": partial(_binary, "add"),
+    "Sub": partial(_binary, "subtract"),
+    "Mul": partial(_binary, "multiply"),
+    "Div": _divide,
+    "Softmax": _softmax,
+    "Cast": _cast,
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "QLinearConv": partial(_on_integers, "Conv", (0, 3), 6, 8),
+    "QGemm": partial(_on_integers, "Gemm", (0, 3), 7, 6),
+    **{f"QLinear{kind}": partial(_on_integers, kind, (0, 3), 6, None) for kind in ("MatMul", "Add", "Mul")},
+    **{f"QLinear{kind}": partial(_on_integers, kind, (0,), 3, None) for kind in _UNARY},
+    "QLinearConcat": lambda node: _on_integers("Concat", range(2, len(node.inputs), 3), 0, None, node),
+}

@@ -1,0 +1,118 @@
+"""What reading a model is like in either format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from tvmops.errors import InputError
+from tvmops.models.builder import Builder
+from tvmops.models.values import Operand, Value, value_of
+from tvmops.ops.fields import refuse
+from tvmops.ops.graph import FLOAT32, Graph, Number, Port
+from tvmops.ops.layers import Pad
+
+MAX_NODES = 20_000
+# A tensor's name in ONNX, and its index in TFLite.
+Key = str | int
+
+
+class _UnknownShape(Exception):
+    """An input comes from an unsupported node, and the file does not tell its shape."""
+
+
+class Reader(ABC):
+    """It goes on past unsupported nodes, so that all of them are named and the other layers can still be tuned."""
+
+    def __init__(self, builder: Builder, input_shape: Sequence[int] | None) -> None:
+        self.builder, self._input_shape = builder, input_shape
+        self.operands: dict[Key, Operand | None] = {}
+        # The first tensor of the model that each buffer holds.
+        self.taps: dict[Key, Value] = {}
+        self._tapped: set[object] = set()
+        self._inputs: list[Port] = []
+        self._outputs: list[Port] = []
+        self._unsupported: list[str] = []
+        self._loose_ends: list[Value] = []
+
+    @abstractmethod
+    def read(self) -> None: ...
+
+    @abstractmethod
+    def declared(self, key: Key) -> Value | None:
+        """A new tensor with the shape and type that the file gives for `key`, if it does."""
+
+    @property
+    def graph(self) -> Graph:
+        # With parts missing, whatever they would have read is kept as if it were an output.
+        ends = [Port("", value.shape, value.number, value.buffer) for value in self._loose_ends]
+        return Graph(self._inputs, self._outputs + ends, self.builder.nodes, self._unsupported)
+
+    def operand(self, key: Key) -> Operand:
+        if key not in self.operands:
+            raise ValueError(f"tensor {key!r} is read before any node writes it")
+        if (operand := self.operands[key]) is None:
+            raise _UnknownShape
+        return operand
+
+    def count_nodes(self, count: int) -> None:
+        if count > MAX_NODES:
+            raise ValueError(f"it has {count:,} nodes; the limit is {MAX_NODES:,}")
+
+    def add_input(self, key: Key, name: str, extents: Sequence[int | None], number: Callable[[], Number]) -> None:
+        """None stands for a symbolic extent. `input_shape` applies to the first input, and its batch to the others."""
+        given, shape = self._input_shape, list(extents)
+        if given and not self._inputs:
+            if len(given) != len(shape):
+                raise refuse("input_shape", tuple(given), f"{len(shape)} extents, like input {name!r}: {shape}")
+            shape = list(given)
+        if shape and shape[0] is None:
+            shape[0] = given[0] if given else 1
+        if None in shape:
+            raise InputError(f"input {name!r} has the symbolic shape {shape}; give the whole of it with --input-shape")
+        try:
+            value = Value.new(tuple(extent or 0 for extent in shape), number())
+        except InputError as error:
+            self._unsupported.append(f"input {name!r}: {error}")
+            self.operands[key] = None
+            return
+        self._inputs.append(Port(name, value.shape, value.number, value.buffer))
+        self.operands[key] = value
+
+    def add_node(
+        self, name: str, kind: str, inputs: Sequence[Key], outputs: Sequence[Key], run: Callable[[], Sequence[Operand]]
+    ) -> None:
+        """`run` returns the first outputs."""
+        self.builder.name, count = name, len(self.builder.nodes)
+        try:
+            results = run()
+        except (InputError, _UnknownShape) as error:
+            if isinstance(error, InputError):
+                self._unsupported.append(f"node {name!r} ({kind}){': ' * bool(error.args)}{error}")
+            del self.builder.nodes[count:]
+            self._loose_ends += [x for key in inputs if isinstance(x := self.operands.get(key), Value)]
+            self.operands |= {key: self.declared(key) for key in outputs}
+            return
+        for key, result in zip(outputs, results, strict=False):
+            self.operands[key] = result
+            if isinstance(result, Value) and result.buffer not in self._tapped:
+                self.tap(key, result)
+
+    def tap(self, key: Key, value: Value) -> None:
+        self.taps[key] = value
+        self._tapped.add(value.buffer)
+
+    def add_output(self, key: Key, name: str, convert: Callable[[Value], Value]) -> None:
+        def run() -> list[Value]:
+            x = self.builder.arrange(convert(value_of(self.operand(key))))
+            if x.buffer.data is not None or any(x.buffer is port.buffer for port in self._inputs + self._outputs):
+                # The caller has separate memory for each.
+                copy = Pad((1, 1, 1, x.buffer.size), dtype=x.number.dtype, before=(0,) * 4, after=(0,) * 4)
+                x = self.builder.emit(copy, [x], x)
+            self._outputs.append(Port(name, x.shape, x.number, x.buffer))
+            return []
+
+        self.add_node(name, "output", [key], [], run)
+
+    def computed(self, key: Key) -> Value:
+        """float16 is only how a tensor is stored at the network's edge."""
+        x = value_of(self.operand(key))
+        return self.builder.convert(x, FLOAT32) if x.number.is_float else x
