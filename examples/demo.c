@@ -68,8 +68,10 @@ static int report(Layer *layer, double library_seconds) {
   int width = layer->output_shape[2], filters = layer->output_shape[3];
   int count = layer->output_shape[1] * width * filters, wrong = 0;
   double start = seconds();
-  for (int i = 0; i < count; i++)
-    wrong += !(fabsf(layer->output[i] - by_loops(layer, i / filters / width, i / filters % width, i % filters)) < 1e-3f);
+  for (int i = 0; i < count; i++) {
+    float expected = by_loops(layer, i / filters / width, i / filters % width, i % filters);
+    wrong += !(fabsf(layer->output[i] - expected) < 1e-3f);
+  }
   printf("%-10s %8.1f us, plain loops %8.0f us: %d of %d outputs agree\n", layer->name, library_seconds * 1e6,
          (seconds() - start) * 1e6, count - wrong, count);
   free(layer->input), free(layer->weights), free(layer->bias), free(layer->output);
@@ -77,20 +79,20 @@ static int report(Layer *layer, double library_seconds) {
 }
 
 /* Every layer has its own handle type and functions, used in the same three steps. */
-#define TRY_LAYER(name, NAME, ...)                                                           \
-  do {                                                                                       \
+#define TRY_LAYER(name, NAME, ...)                                                             \
+  do {                                                                                         \
     Layer layer = {#name, DEMO_##NAME##_INPUT_SHAPE, DEMO_##NAME##_OUTPUT_SHAPE, __VA_ARGS__}; \
-    fill(&layer);                                                                            \
-    demo_##name *handle;                                                                     \
-    require(demo_##name##_create(&handle, layer.weights, layer.bias, 0));                    \
-    double best = INFINITY;                                                                  \
-    for (int run = 0; run < 100; run++) {                                                    \
-      double start = seconds();                                                              \
-      require(demo_##name##_run(handle, layer.input, layer.output));                         \
-      best = fmin(best, seconds() - start);                                                  \
-    }                                                                                        \
-    demo_##name##_destroy(handle);                                                           \
-    failures += !report(&layer, best);                                                       \
+    fill(&layer);                                                                              \
+    demo_##name *handle;                                                                       \
+    require(demo_##name##_create(&handle, layer.weights, layer.bias, 0));                      \
+    double best = INFINITY;                                                                    \
+    for (int run = 0; run < 100; run++) {                                                      \
+      double start = seconds();                                                                \
+      require(demo_##name##_run(handle, layer.input, layer.output));                           \
+      best = fmin(best, seconds() - start);                                                    \
+    }                                                                                          \
+    demo_##name##_destroy(handle);                                                             \
+    failures += !report(&layer, best);                                                         \
   } while (0)
 
 int main(void) {

@@ -121,7 +121,8 @@ static void small_stacks(void) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   CHECK(!pthread_attr_setstacksize(&attributes, 128 << 10));
-  for (intptr_t i = 0; i < 3; i++) CHECK(!pthread_create(&callers[i], &attributes, call_from_thread, (void *)(1 + 3 * i)));
+  for (intptr_t i = 0; i < 3; i++)
+    CHECK(!pthread_create(&callers[i], &attributes, call_from_thread, (void *)(1 + 3 * i)));
   for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
 }
 

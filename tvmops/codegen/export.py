@@ -27,6 +27,8 @@ from tvmops.targets import Target, get_target, usable_cores
 # With fewer kernels, starting workers takes longer than it saves.
 _WORTH_A_POOL = 8
 
+Job = tuple[Operator, Target, Config, str, bool]  # the arguments of compile_kernel
+
 
 def export(
     ops: Operator | Sequence[Operator] | Mapping[str, Operator],
@@ -58,7 +60,8 @@ def export(
     keys = _keys(ops)
     check_names(name, [key for key in keys if key is not None], toolchain)
 
-    named, jobs = {}, []
+    named: dict[str, Parameters] = {}
+    jobs: list[Job] = []
     configs = [config] * len(keys) if isinstance(config, Config) else _spread("config", config, ops)
     columns = (_spread(field, value, ops) for field, value in (("ops", ops), ("weights", weights), ("bias", bias)))
     for key, forced, op, own_weights, own_bias in zip(keys, configs, *columns, strict=True):
@@ -81,7 +84,7 @@ def export(
         raise InputError(f"cannot write to {str(error.filename2 or folder)!r}: {error.strerror}") from None
 
 
-def _targets(target: str | Target | Sequence[str | Target]) -> list[Target]:
+def _targets(target: Any) -> list[Target]:
     """The most demanding first."""
     names = target if isinstance(target, list | tuple) else target.split(",") if isinstance(target, str) else [target]
     targets = list(dict.fromkeys(get_target(name) for name in names))
@@ -116,7 +119,7 @@ def _spread(field: str, value: Any, ops: Any) -> list[Any]:
     return list(value)
 
 
-def _compile_all(jobs: Sequence[tuple[Operator, Target, Config, str, bool]]) -> list[CompiledKernel]:
+def _compile_all(jobs: Sequence[Job]) -> list[CompiledKernel]:
     if len(jobs) < _WORTH_A_POOL or usable_cores() == 1:
         return [compile_kernel(*job) for job in jobs]
     with CompilePool() as pool:

@@ -35,7 +35,7 @@ def start_server() -> socket.socket:
             with theirs:
                 process = subprocess.Popen(
                     [sys.executable, "-c", _START, *sys.path],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},

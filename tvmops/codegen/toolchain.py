@@ -82,7 +82,9 @@ class Workshop:
     def link(self, *arguments: str) -> bytes:
         # Arm systems have pages of up to 64 KiB.
         pages = ["-Wl,-z,max-page-size=65536"] if self.toolchain.arch == "aarch64" else []
-        self.cc(*arguments, "-Wl,-z,noexecstack", *pages, "-o", "linked")
+        # zig's own support code comes with a megabyte of debugging data.
+        strip = ["-s"] if self.toolchain.is_zig else []
+        self.cc(*arguments, "-Wl,-z,noexecstack", *pages, *strip, "-o", "linked")
         return self.read("linked")
 
     def archive(self, *objects: str) -> bytes:

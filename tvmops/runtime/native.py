@@ -19,7 +19,7 @@ _ffi: Any = _cffi_backend.FFI()
 _BYTES, _INTEGER = _ffi.typeof("char[]"), _ffi.typeof("uintptr_t")
 
 # Gives the address of a C-contiguous array; raises ValueError for any other, and with `True` for a read-only one.
-address = functools.partial(_cffi_backend.from_buffer, _BYTES)  # type: ignore[attr-defined]
+address = functools.partial(_cffi_backend.from_buffer, _BYTES)
 
 
 def address_as_int(array: np.ndarray) -> int:

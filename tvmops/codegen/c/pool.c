@@ -138,7 +138,8 @@ static void tvmops_await_workers(uint32_t awaited) {
   while (atomic_load_explicit(&tvmops_pool.done, memory_order_acquire) != awaited) {
     if (tvmops_spin(&spinner) <= TVMOPS_SPIN_NS) continue;
     atomic_store(&tvmops_pool.caller_asleep, 1);
-    while ((done = atomic_load(&tvmops_pool.done)) != awaited) tvmops_futex(&tvmops_pool.done, FUTEX_WAIT_PRIVATE, done);
+    while ((done = atomic_load(&tvmops_pool.done)) != awaited)
+      tvmops_futex(&tvmops_pool.done, FUTEX_WAIT_PRIVATE, done);
     atomic_store(&tvmops_pool.caller_asleep, 0);
   }
 }

@@ -24,7 +24,8 @@ static int fail(const char *step, int cause) {
 
 static TVMFFIByteArray bytes_in(const TVMFFIAny *argument) {
   if (argument->type_index == kTVMFFISmallBytes) return (TVMFFIByteArray){argument->v_bytes, argument->small_str_len};
-  return *(const TVMFFIByteArray *)(argument->type_index == kTVMFFIBytes ? (void *)(argument->v_obj + 1) : argument->v_ptr);
+  const TVMFFIByteArray *bytes = argument->type_index == kTVMFFIBytes ? (void *)(argument->v_obj + 1) : argument->v_ptr;
+  return *bytes;
 }
 
 __attribute__((destructor)) static void stop(void) {
@@ -45,7 +46,8 @@ int __tvm_ffi_start(void *self, const TVMFFIAny *arguments, int32_t count, TVMFF
 
   char texts[count][32], *words[count + 1];
   snprintf(texts[0], sizeof *texts, "/proc/self/fd/%d", file);
-  for (int index = 1; index < count; index++) snprintf(texts[index], sizeof *texts, "%d", (int)arguments[index].v_int64);
+  for (int index = 1; index < count; index++)
+    snprintf(texts[index], sizeof *texts, "%d", (int)arguments[index].v_int64);
   for (int index = 0; index <= count; index++) words[index] = index < count ? texts[index] : NULL;
 
   posix_spawn_file_actions_t actions;

@@ -1,7 +1,7 @@
 /* Runs kernels for tvmops, on this machine, under an emulator or on a board. Usage: runner [CPU ...]
  *
  * It greets, then reads requests from standard input and answers each on standard output; runtime/devices/protocol.py
- * is the other side. Kernels run in a child process. If one kills it, the parent answers in its place and forks anew. */
+ * is the other side. Kernels run in a child process. If one kills it, the parent answers for it and forks anew. */
 #include "runtime.c"
 
 #include <dlfcn.h>
@@ -136,7 +136,8 @@ static void load(const Request *request, const Buffer *parts) {
   snprintf(path, sizeof path, "/proc/self/fd/%d", loaded->file);
   if (write(loaded->file, parts[0].data, parts[0].bytes) != (ssize_t)parts[0].bytes) {
     fail(strerror(errno));
-  } else if (!(loaded->library = dlopen(path, RTLD_NOW)) || !(loaded->kernel = dlsym(loaded->library, "tvmops_entry"))) {
+  } else if (!(loaded->library = dlopen(path, RTLD_NOW)) ||
+             !(loaded->kernel = dlsym(loaded->library, "tvmops_entry"))) {
     fail(dlerror());
   } else {
     int status = pack(loaded, &parts[1], &parts[2]);

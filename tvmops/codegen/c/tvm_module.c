@@ -19,13 +19,13 @@ typedef struct {
   tvmops_handle *handle;
 } tvmops_function;
 
-#define TVMOPS_EXPORT(name, body, function)                                                     \
+#define TVMOPS_EXPORT(name, body, function)                                                        \
   int __tvm_ffi_##name(void *self, const TVMFFIAny *arguments, int32_t count, TVMFFIAny *result) { \
-    (void)self, (void)result;                                                                   \
-    pthread_mutex_lock(&function.lock);                                                         \
-    int failed = body(&function, arguments, count);                                             \
-    pthread_mutex_unlock(&function.lock);                                                       \
-    return failed;                                                                              \
+    (void)self, (void)result;                                                                      \
+    pthread_mutex_lock(&function.lock);                                                            \
+    int failed = body(&function, arguments, count);                                                \
+    pthread_mutex_unlock(&function.lock);                                                          \
+    return failed;                                                                                 \
   }
 
 static int tvmops_raise(const char *message) {
@@ -73,8 +73,8 @@ TVMOPS_API int tvmops_set_weights(tvmops_function *function, const TVMFFIAny *ar
   if (count != 1 && count != 2) return tvmops_raise("the arguments must be (weights) or (weights, bias)");
   const char *weights = tvmops_data("weights", &arguments[0], &function->weights), *bias = NULL;
   if (!weights) return -1;
-  if (count == 2 && arguments[1].type_index != kTVMFFINone && !(bias = tvmops_data("bias", &arguments[1], &function->bias)))
-    return -1;
+  int has_bias = count == 2 && arguments[1].type_index != kTVMFFINone;
+  if (has_bias && !(bias = tvmops_data("bias", &arguments[1], &function->bias))) return -1;
   tvmops_handle *handle;
   int status = tvmops_create(function->kernel, &handle, weights, bias, 0);
   if (status) return tvmops_raise_status(status);
@@ -88,10 +88,11 @@ static int tvmops_follow(tvmops_function *function, const DLTensor *input) {
   int channels = function->input_channel_axis, rows = channels == 1 ? 2 : 1;
   for (int axis = 0; axis < 4; axis++)
     if (input->shape[axis] > TVMOPS_MAX_ELEMENTS) return TVMOPS_BAD_SHAPE;
-  int status = tvmops_reshape(function->handle, (int)input->shape[0], (int)input->shape[rows], (int)input->shape[rows + 1]);
+  tvmops_handle *handle = function->handle;
+  int status = tvmops_reshape(handle, (int)input->shape[0], (int)input->shape[rows], (int)input->shape[rows + 1]);
   for (int axis = 0; axis < 4 && !status; axis++) {
     if (axis != channels) function->input.shape[axis] = input->shape[axis];
-    if (axis != function->output_channel_axis) function->output.shape[axis] = function->handle->layout.plan.output_shape[axis];
+    if (axis != function->output_channel_axis) function->output.shape[axis] = handle->layout.plan.output_shape[axis];
   }
   return status;
 }
@@ -100,7 +101,7 @@ static int tvmops_call(tvmops_function *function, const TVMFFIAny *arguments, in
   if (count != 2) return tvmops_raise("the arguments must be (input, output)");
   int status = TVMOPS_OK;
   if (!function->handle) {
-    if (function->weights.rank) return tvmops_raise("there are no weights yet: call this function's _set_weights first");
+    if (function->weights.rank) return tvmops_raise("call this function's _set_weights first");
     status = tvmops_create(function->kernel, &function->handle, function->embedded[0], function->embedded[1], 0);
   }
   const DLTensor *given = tvmops_tensor_in(&arguments[0]);

@@ -1,0 +1,136 @@
+/* The driver functions of gpu_runtime.c, on CUDA. A queue is a CUstream, and memory a device address.
+ * Each function makes the program's context current for its own duration, so any thread may call it. */
+#include "cuda_api.h"
+
+#define TVMOPS_VECTOR_BYTES 16
+
+typedef struct {
+  CUcontext context;
+  CUmodule module;
+  CUfunction function;
+} tvmops_program;
+
+static int tvmops_status_of(CUresult result) {
+  const char *text = NULL;
+  if (result && !cuGetErrorString(result, &text)) snprintf(tvmops_log, sizeof tvmops_log, "%s", text);
+  return -(int)result;
+}
+
+static int tvmops_enter(const tvmops_program *program) { return tvmops_status_of(cuCtxPushCurrent_v2(program->context)); }
+
+static int tvmops_leave(CUresult result) {
+  CUcontext left;
+  cuCtxPopCurrent_v2(&left);
+  return tvmops_status_of(result);
+}
+
+static CUresult tvmops_first_device(int *device) {
+  CUresult result = cuInit(0);
+  return result ? result : cuDeviceGet(device, 0);
+}
+
+TVMOPS_DRIVER int tvmops_driver_describe(tvmops_description *description) {
+  int device, major = 0, minor = 0;
+  CUresult result = tvmops_first_device(&device);
+  if (!result) result = cuDeviceGetName(description->model, sizeof description->model, device);
+  if (!result) result = cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  if (!result) result = cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  description->sm = (uint64_t)(major * 10 + minor);
+  return tvmops_status_of(result);
+}
+
+/* The first device's primary context, which PyTorch and CuPy also use. It is kept until the process ends. */
+static CUcontext tvmops_primary_context;
+
+static CUresult tvmops_retain_primary(CUcontext *context) {
+  int device;
+  CUresult result = tvmops_first_device(&device);
+  return result ? result : cuDevicePrimaryCtxRetain(context, device);
+}
+
+/* From then on, programs are loaded into that context. The queue is its default stream. */
+TVMOPS_DRIVER int tvmops_driver_open(void **queue) {
+  *queue = NULL;
+  return tvmops_status_of(tvmops_retain_primary(&tvmops_primary_context));
+}
+
+static int tvmops_driver_load(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue) {
+  (void)queue;
+  CUresult result = cuInit(0);
+  if (!result && !(program->context = tvmops_primary_context)) result = cuCtxGetCurrent(&program->context);
+  if (!result && !program->context) result = tvmops_retain_primary(&program->context);
+  int status = result ? tvmops_status_of(result) : tvmops_enter(program);
+  if (status) return status;
+  result = cuModuleLoadData(&program->module, kernel->code);
+  return tvmops_leave(result ? result : cuModuleGetFunction(&program->function, program->module, TVMOPS_GPU_ENTRY));
+}
+
+/* Waits first, since launches may still be in flight. */
+static void tvmops_driver_unload(tvmops_program *program) {
+  if (!program->module || tvmops_enter(program)) return;
+  cuCtxSynchronize();
+  tvmops_leave(cuModuleUnload(program->module));
+}
+
+static int tvmops_driver_allocate(tvmops_program *program, size_t bytes, void **memory) {
+  CUdeviceptr address = 0;
+  int status = tvmops_enter(program);
+  if (!status) status = tvmops_leave(cuMemAlloc_v2(&address, bytes));
+  *memory = (void *)(uintptr_t)address;
+  return status;
+}
+
+static void tvmops_driver_free(tvmops_program *program, void *memory) {
+  if (!tvmops_enter(program)) tvmops_leave(cuMemFree_v2((uintptr_t)memory));
+}
+
+static int tvmops_driver_copy(tvmops_program *program, void *queue, void *memory, size_t offset, size_t bytes, void *host,
+                              int to_device) {
+  CUdeviceptr address = (uintptr_t)memory + offset;
+  int status = tvmops_enter(program);
+  if (status) return status;
+  CUresult result = to_device ? cuMemcpyHtoD_v2(address, host, bytes) : cuMemcpyDtoH_v2(host, address, bytes);
+  /* A copy from pageable memory may return before it has arrived, and other streams do not wait for it. */
+  return tvmops_leave(result ? result : cuStreamSynchronize(queue));
+}
+
+static int tvmops_driver_upload(tvmops_program *program, const tvmops_table *table, char *data, void **memory) {
+  int status = tvmops_driver_allocate(program, table->bytes, memory);
+  return status ? status : tvmops_driver_copy(program, NULL, *memory, 0, table->bytes, data, 1);
+}
+
+static int tvmops_driver_check(const tvmops_gpu_kernel *kernel, void *input, void *output) {
+  if (!tvmops_is_aligned(input, TVMOPS_VECTOR_BYTES) || !tvmops_is_aligned(output, TVMOPS_VECTOR_BYTES))
+    return TVMOPS_BAD_ARGUMENT;
+  return tvmops_overlap(input, kernel->input_bytes, output, kernel->output_bytes) ? TVMOPS_OVERLAP : TVMOPS_OK;
+}
+
+static CUresult tvmops_enqueue(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue, void **arguments) {
+  void *places[] = {&arguments[0], &arguments[1], &arguments[2], &arguments[3]};
+  return cuLaunchKernel(program->function, (unsigned)kernel->groups, 1, 1, (unsigned)kernel->items, 1, 1, 0, queue, places, NULL);
+}
+
+static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue, void **arguments) {
+  int status = tvmops_enter(program);
+  return status ? status : tvmops_leave(tvmops_enqueue(program, kernel, queue, arguments));
+}
+
+/* The time between two events, around launches that follow each other in the stream. */
+TVMOPS_DRIVER int tvmops_driver_time(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue,
+                                     void **arguments, int64_t repeats, int64_t *nanoseconds) {
+  CUevent start = NULL, end = NULL;
+  float milliseconds = 0;
+  int status = tvmops_enter(program);
+  if (status) return status;
+  CUresult result = cuEventCreate(&start, 0);
+  if (!result) result = cuEventCreate(&end, 0);
+  if (!result) result = cuEventRecord(start, queue);
+  while (!result && repeats-- > 0) result = tvmops_enqueue(program, kernel, queue, arguments);
+  if (!result) result = cuEventRecord(end, queue);
+  if (!result) result = cuEventSynchronize(end);
+  if (!result) result = cuEventElapsedTime(&milliseconds, start, end);
+  if (start) cuEventDestroy_v2(start);
+  if (end) cuEventDestroy_v2(end);
+  *nanoseconds = (int64_t)(milliseconds * 1e6);
+  return tvmops_leave(result);
+}
