@@ -39,7 +39,7 @@ class Activation(Fields):
     a: float = parsed(real, 0.0)
     b: float = parsed(real, 0.0)
 
-    def __init__(self, name: str = "identity", **parameters: Any) -> None:
+    def __init__(self, /, name: str = "identity", **parameters: Any) -> None:
         usual = PARAMETERS[choice(*PARAMETERS)("activation", name)]
         for extra in parameters.keys() - usual.keys():
             raise InputError(f"activation {name!r} has no parameter {extra!r}; it takes {', '.join(usual) or 'none'}")

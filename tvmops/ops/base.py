@@ -44,7 +44,7 @@ class Operator(Fields):
     quant: Quant | FixedPoint | None = parsed(parse_quant, None)
     input_channel_stride: int | None = parsed(integer(1), None)
 
-    def __init__(self, input_shape: Any = dataclasses.MISSING, **fields: Any) -> None:
+    def __init__(self, /, input_shape: Any = dataclasses.MISSING, **fields: Any) -> None:
         super().__init__(input_shape=input_shape, **fields)
 
     def _check(self) -> None:

@@ -23,7 +23,7 @@ def parsed(parser: Parser, default: Any = dataclasses.MISSING) -> Any:
 class Fields:
     """The base of operators and their parameters. Subclasses declare each field with `parsed`."""
 
-    def __init__(self, **given: Any) -> None:
+    def __init__(self, /, **given: Any) -> None:
         fields = {field.name: field for field in dataclasses.fields(self)}
         for name in given.keys() - fields.keys():
             raise unknown(f"{type(self).__name__} field", name, fields)

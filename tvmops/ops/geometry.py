@@ -85,6 +85,9 @@ class Sweep(NamedTuple):
         """Inputs from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
+    def position(self, output: Extent, tap: Extent) -> Extent:
+        return output * self.stride + tap * self.dilation - self.before
+
     def span(self, outputs: Extent) -> Extent:
         """Inputs from the first tap of some neighbouring outputs to their last."""
         return (outputs - 1) * self.stride + self.reach

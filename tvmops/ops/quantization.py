@@ -66,7 +66,7 @@ class FixedPoint(Fields):
 
     fractional_bits: int = parsed(integer(1, 15))
 
-    def __init__(self, fractional_bits: int, **others: Any) -> None:
+    def __init__(self, /, fractional_bits: int, **others: Any) -> None:
         super().__init__(fractional_bits=fractional_bits, **others)
 
 
