@@ -1,7 +1,7 @@
 """Schedules for tiles, and the step from a scheduled TE tile to a statement in a stage."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import s_tir, te, tirx
@@ -9,7 +9,16 @@ from tvm import s_tir, te, tirx
 from tvmops.compute.primitives import Expr, Scatter, Tensor
 from tvmops.ops import Sweep
 
-SKEW = "tvmops.skew"
+SKEW, PREFETCH = "tvmops.skew", "tvmops.prefetch"
+
+
+class Prefetch(NamedTuple):
+    """Each iteration of `axis` asks for the lines that lie so many elements past its first load from `tensor`."""
+
+    axis: str
+    tensor: Tensor
+    distances: Sequence[int]
+
 
 # Arranges the loops of one tensor of a tile.
 Schedule = Callable[[s_tir.Schedule, Tensor], None]
@@ -24,7 +33,9 @@ def vectorized(schedule: s_tir.Schedule, tensor: Tensor) -> None:
     registers(rolled=[axis.var.name for axis in (*tensor.op.axis, *tensor.op.reduce_axis)])(schedule, tensor)
 
 
-def registers(rolled: Collection[str] = (), order: Sequence[str] = (), skew: Sweep | None = None) -> Schedule:
+def registers(
+    rolled: Collection[str] = (), order: Sequence[str] = (), skew: Sweep | None = None, prefetch: Prefetch | None = None
+) -> Schedule:
     """The last axis is a vector and the others are unrolled, so that the tensor can live in registers.
 
     Axes that are named in `rolled` stay loops. Reduction axes go outside, unless `order` lists the tensor's axes.
@@ -45,7 +56,9 @@ def registers(rolled: Collection[str] = (), order: Sequence[str] = (), skew: Swe
         schedule.vectorize(lanes)
         if reduced:
             schedule.decompose_reduction(name, loops[names[0]])
-            if skew and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:]):
+            if prefetch and name == "sums":
+                schedule.annotate(loops[prefetch.axis], PREFETCH, [prefetch.tensor.op.name, *prefetch.distances])
+            if skew and names == list(order) and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:]):
                 schedule.annotate(loops[names[-2]], SKEW, [skew.stride, skew.dilation])
 
     return apply

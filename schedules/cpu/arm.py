@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from tvmops.compute.primitives import Expr, dtype_of, lanes_in
+from tvmops.compute.primitives import Expr, bits_of, dtype_of, lanes_in
 from tvmops.targets import Target
 
 
@@ -12,11 +12,25 @@ def _intrinsic(target: Target, aarch64: str, armv7: str, dtype: str, *arguments:
 
 
 def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
-    """sdot. Unsigned operands are shifted to signed ones beforehand, so udot is not needed."""
+    """sdot or smmla. Unsigned operands are shifted to signed ones beforehand, which spares udot and ummla."""
     if lanes_in(total) != 4:
         return None
-    operands = (tirx.reinterpret("int8x16", word) for word in (inputs, weights))
-    return _intrinsic(target, "sdot", "sdot", "uint32x4", total, *operands)
+    name = "sdot"
+    if bits_of(inputs) == 64:
+        # `convolution.tile_sums` gives the lanes as two pixels by two filters.
+        name, inputs, weights = "smmla", tirx.Shuffle([inputs], [0, 2]), tirx.Shuffle([weights], [0, 1])
+    # Only sdot's last operand can be a lane of a register.
+    operands = (
+        tirx.reinterpret("int8x16", word) for word in ((weights, inputs) if name == "sdot" else (inputs, weights))
+    )
+    return _intrinsic(target, name, name, "uint32x4", total, *operands)
+
+
+def widening_product(target: Target, a: Expr, b: Expr) -> Expr:
+    """vmull, which LLVM fuses with the addition. On AArch64 it finds smlal by itself."""
+    if target.arch != "armv7" or lanes_in(a) != 4:
+        return None
+    return _intrinsic(target, "", "vmulls", "uint32x4", b, a)
 
 
 def nearest_integer(target: Target, value: Expr) -> Expr:
@@ -43,4 +57,6 @@ def at_most(target: Target, value: Expr, bound: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(dtype_of(value), "llvm.minimum", value, bound)
 
 
-INSTRUCTIONS = {rule.__name__: rule for rule in (dot_int8, nearest_integer, high_product, at_least, at_most)}
+INSTRUCTIONS = {
+    rule.__name__: rule for rule in (dot_int8, widening_product, nearest_integer, high_product, at_least, at_most)
+}

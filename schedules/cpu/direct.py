@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm import te
 
 from tvmops.compute.arithmetic import Arithmetic, arithmetic_for
-from tvmops.compute.convolution import FilterTile, Reader, finish_tile, tile_sums
+from tvmops.compute.convolution import FilterTile, Reader, finish_tile, start_with_padding, tile_sums
 from tvmops.compute.packing import Reduction
 from tvmops.compute.primitives import Expr, select
 from tvmops.compute.staging import Placed
@@ -34,7 +34,7 @@ def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
             source, result = (placed._replace(image=_one_row(placed.image)) for placed in (source, result))
         # At another size, a window may pass the edge although it does not at this one.
         may_pad = any(op.pads) or (bool(program.shape) and not op.is_pointwise and not _never_pads(op))
-        is_staged = bool(knobs["staged"]) or (may_pad and not space.is_lanewise)
+        is_staged = bool(knobs["staged"]) or (may_pad and not space.has_narrow_groups)
         _Direct(program, op, space, knobs, source, result, *sweeps, is_staged, may_pad and not is_staged).build()
 
 
@@ -61,7 +61,7 @@ class _Direct:
 
     def build(self) -> None:
         program, op, space, knobs = self.program, self.op, self.space, self.knobs
-        arithmetic = arithmetic_for(op, space.format, centred_inputs=space.is_lanewise and not knobs["staged"])
+        arithmetic = arithmetic_for(op, space.format)
         tiles, length = space.filter_tiles(knobs["vectors"]), space.run_length(knobs["staged"])
         reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format.depth)
         filters, table = prepare_filters(program, arithmetic, slack=(tiles.vectors + 1) * tiles.lanes)
@@ -110,7 +110,8 @@ class _Direct:
                 read, taps = self._padding_reader(stage, arithmetic, view, y, x, pixels, channel)
             else:
                 read, taps = self._reader(stage, arithmetic, view, y, x, pixels, channel), (0, op.kernel[0])
-            sums = tile_sums(tile, pixels, read, tile.start, taps, knobs["unroll"], space.by_lane)
+            start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
+            sums = tile_sums(tile, pixels, read, start, taps, knobs["unroll"], space.by_lane)
             origin = stage.let(self.result.image.offset(n, y, x, 0))
             pitch = self.result.image.channel_stride
             stored = finish_tile(tile, pixels, lambda *i: sums[i], self.result.tensor, lambda i: origin + i * pitch)

@@ -8,7 +8,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, constant, dtype_of, lanes_in
+from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, bits_of, constant, dtype_of, lanes_in
 from tvmops.compute.tiling import power_of_two_below
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu import arm, lookups, x86
@@ -70,7 +70,7 @@ def select_instructions(body: Any, target: Target) -> Any:
         name = _primitive(node)
         if name == "saturating_add":
             return tirx.call_llvm_pure_intrin(dtype_of(node), "llvm.sadd.sat", *node.args)
-        if name == "select":
+        if name == "select" or (name == "widening_product" and target.arch != "armv7"):
             return MEANINGS[name](*node.args)
         if name == "lookup":
             return _with_named([node.args[0]], lambda index: lookups.lookup(target, index, *list(node.args)[1:]))
@@ -126,7 +126,7 @@ def expand_picks(body: Any, target: Target) -> Any:
             vector = tirx.BufferLoad(first.source, [tirx.Ramp(index, constant(1, index), size) if size > 1 else index])
             if depth == 1:
                 return vector
-            return tirx.reinterpret("int32" if size == depth else f"int32x{size // depth}", vector)
+            return tirx.reinterpret(f"int{bits_of(node)}" + (f"x{size // depth}" if size > depth else ""), vector)
 
         if size == depth:
             return load(0) if len(words) == 1 else tirx.Broadcast(load(0), len(words))

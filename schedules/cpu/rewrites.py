@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmops.compute.primitives import Expr
-from tvmops.schedules.nests import SKEW
+from tvmops.schedules.nests import PREFETCH, SKEW
 from tvmops.targets import Target
 
 
@@ -71,11 +71,38 @@ def hoist_lets(body: Any, _target: Target) -> Any:
     return tvm_ffi.structural_map(body, (tirx.BufferStore, store))
 
 
+def insert_prefetches(body: Any, _target: Target) -> Any:
+    """Starts each iteration of a loop that `nests.registers` marked with its prefetches."""
+
+    def prefetch(loop: tirx.For) -> Any:
+        if PREFETCH not in loop.annotations:
+            return loop
+        name, *distances = loop.annotations[PREFETCH]
+        inner: list[tirx.For] = []
+        loads: list[Expr] = []
+        tvm_ffi.structural_walk(loop.body, [(tirx.For, inner.append), (ir.TensorLoad, loads.append)])
+        load = next(load for load in loads if load.source.name == name)
+        index = load.indices[0].base if isinstance(load.indices[0], tirx.Ramp) else load.indices[0]
+        addresses = (tirx.address_of(tirx.BufferLoad(load.source, [index + distance])) for distance in distances)
+        read, keep, data = 0, 3, 1
+        calls = [
+            tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", at, read, keep, data)) for at in addresses
+        ]
+        hints = calls[0] if len(calls) == 1 else tirx.SeqStmt(calls)
+        for nested in inner:
+            hints = _once(nested, 0, hints)
+        return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt([hints, loop.body]))
+
+    return tvm_ffi.structural_map(body, (tirx.For, prefetch))
+
+
+def _once(loop: tirx.For, value: int, body: Any) -> tirx.For:
+    """One iteration of a loop. Unrolling then substitutes the value."""
+    return tirx.For(loop.loop_var, value, 1, tirx.ForKind.UNROLLED, body)
+
+
 def skew_loops(body: Any, _target: Target) -> Any:
     """Puts the iterations of each (output, tap) pair of loops that `nests.registers` marked in order of input."""
-
-    def once(loop: tirx.For, value: int, inner: Any) -> tirx.For:
-        return tirx.For(loop.loop_var, value, 1, tirx.ForKind.UNROLLED, inner)
 
     def skew(outputs: tirx.For) -> Any:
         if SKEW not in outputs.annotations:
@@ -83,6 +110,6 @@ def skew_loops(body: Any, _target: Target) -> Any:
         (stride, dilation), taps = map(int, outputs.annotations[SKEW]), outputs.body
         pairs = itertools.product(range(int(outputs.extent)), range(int(taps.extent)))
         ordered = sorted(pairs, key=lambda pair: pair[0] * stride + pair[1] * dilation)
-        return tirx.SeqStmt([once(outputs, output, once(taps, tap, taps.body)) for output, tap in ordered])
+        return tirx.SeqStmt([_once(outputs, output, _once(taps, tap, taps.body)) for output, tap in ordered])
 
     return tvm_ffi.structural_map(body, (tirx.For, skew))

@@ -59,16 +59,23 @@ def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
 
 def copy_any_run(stage: Stage, length: Extent, lanes: int, value: RunValue, into: Tensor, start: Expr) -> None:
     """Writes a run of `length` values to `into`, in vectors unless it is shorter than one."""
+
+    def copy(count: Extent, size: int, first: Extent = 0) -> None:
+        is_short = isinstance(count, int) and count <= 16
+        stage.emit(copy_run(count, size, first, value, into, start), registers() if is_short else vectorized)
+
     if isinstance(length, int):
         if length > 0:
-            tiles = Tiles(length, power_of_two_below(min(lanes, length)))
-            stage.emit(
-                copy_run(tiles.number, tiles, value, into, start), registers() if tiles.number <= 16 else vectorized
-            )
+            size = power_of_two_below(min(lanes, length))
+            copy(length // size, size)
+            if length % size:
+                copy(1, size, length - size)
         return
-    for tiles, applies in ((Tiles(length, lanes), length >= lanes), (Tiles(length, 1), length < lanes)):
-        with stage.when(applies):
-            stage.emit(copy_run(stage.let(tiles.number), tiles, value, into, start), vectorized)
+    with stage.when(length >= lanes):
+        copy(stage.let((length - 1) // lanes), lanes)
+        copy(1, lanes, stage.let(length - lanes))
+    with stage.otherwise():
+        copy(length, 1)
 
 
 def staged(

@@ -1,6 +1,7 @@
 """The schedule of Winograd convolution. A task takes a batch of tiles through all three steps, within its cache."""
 
 import dataclasses
+import math
 
 import numpy as np
 from tvm import te
@@ -18,10 +19,11 @@ from tvmops.schedules.cpu.filters import prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.winograd import TileAxis, WinogradSpace
-from tvmops.schedules.nests import registers, serial, vectorized
+from tvmops.schedules.nests import Prefetch, Schedule, registers, serial, vectorized
 from tvmops.schedules.program import Program, Stage
 
 _LINE_BYTES = 64
+_PREFETCH_BYTES = 4096
 
 
 def build(program: Program, space: WinogradSpace, knobs: Knobs) -> None:
@@ -129,12 +131,18 @@ class _Winograd:
                 total = tile_sums(tile, pixels, read, lambda *_: zero, (point, 1), unroll, self.space.by_lane)
                 values = te.compute(total.shape, lambda *i: total[i], name="stored")
                 stored = Scatter(values, sums, lambda i, v, lane: (point, (top + i) * width + v * tiles.lanes + lane))
-                stage.emit(
-                    stored,
-                    registers(["run", "chunk"], ("row", "run", "chunk", "word", *self.space.product_order(self.knobs))),
-                )
+                stage.emit(stored, self._product_schedule(weights))
             with stage.loop(slots) as slot:
                 self._transform_output(stage, *locate(slot), tile, sums, slot * width)
+
+    def _product_schedule(self, weights: Tensor) -> Schedule:
+        """Weights that far outgrow L2 are each used only a few times, and arrive too late unless they are asked for."""
+        prefetch, word_bytes = None, np.dtype(str(weights.dtype)).itemsize
+        if math.prod(map(int, weights.shape)) * word_bytes > 16 * self.program.target.l2_bytes:
+            first, words = _PREFETCH_BYTES // word_bytes, self.space.unroll * self.filter_tiles.width
+            prefetch = Prefetch("chunk", weights, range(first, first + words, _LINE_BYTES // word_bytes))
+        order = ("row", "run", "chunk", "word", *self.space.product_order(self.knobs))
+        return registers(["run", "chunk"], order, prefetch=prefetch)
 
     def _transform_input(
         self, stage: Stage, n: Expr, y: Expr, x: Expr, first: Expr, channels: int, inputs: Tensor, start: Expr

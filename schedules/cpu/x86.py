@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from tvmops.compute.primitives import Expr, bits_as, cast, constant, lanes_in, retyped
+from tvmops.compute.primitives import Expr, bits_as, bits_of, cast, constant, lanes_in, retyped
 from tvmops.targets import Target
 
 
@@ -23,7 +23,8 @@ def dot_int16(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
     if not _is_native(target, total):
         return None
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes_in(total)]
-    return total + _intrinsic(name, retyped(total, "uint32"), _as(inputs, "int16", 2), _as(weights, "int16", 2))
+    weights = cast(_as(weights, f"int{bits_of(weights) // 2}", 2), "int16")
+    return total + _intrinsic(name, retyped(total, "uint32"), _as(inputs, "int16", 2), weights)
 
 
 def dot_uint8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:

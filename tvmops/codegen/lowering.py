@@ -19,7 +19,7 @@ from tvmops.ops.base import check_size
 from tvmops.ops.geometry import Extent, round_up
 from tvmops.schedules import Config, check_config, space_of
 from tvmops.schedules.cpu.instructions import expand_picks, select_instructions
-from tvmops.schedules.cpu.rewrites import hide_bindings, hoist_lets, skew_loops, widen_addresses
+from tvmops.schedules.cpu.rewrites import hide_bindings, hoist_lets, insert_prefetches, skew_loops, widen_addresses
 from tvmops.schedules.program import FollowUp, Program, Stage
 from tvmops.targets import Target
 
@@ -27,15 +27,16 @@ from tvmops.targets import Target
 def _llvm_target(target: Target) -> tvm.target.Target:
     """A CPU's name switches on all its instruction sets, but `NAME_create` checks only for the target's features.
 
-    So x86 gets a baseline CPU. In-order Arm cores need their own scheduling model, and all they add is SVE.
+    So x86 and Armv7 get a baseline CPU. In-order AArch64 cores need their own scheduling model, and all they add is SVE.
     """
     features = [f"+{feature}" for feature in sorted(target.features)]
     if target.arch == "x86_64":
         cpu, features = "x86-64", [*features, "+fast-variable-perlane-shuffle", "+fast-variable-crosslane-shuffle"]
     elif target.arch == "aarch64":
-        cpu, features = target.cpu, [*features, "-sve"]
+        cpu, features = target.cpu, [*features, "-sve", "+reserve-x18"]  # Android keeps x18 for itself
     else:
-        cpu = "cortex-a7" if "vfp4" in target.features else "cortex-a9"
+        # Only the unfused multiply-add takes a lane, so of VFPv4 only the float16 conversions are wanted.
+        cpu, features = "generic", [feature.replace("vfp4", "fp16") for feature in features]
     description = {"kind": "llvm", "mtriple": target.triple, "mcpu": cpu, "mattr": features, "opt-level": 2}
     return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
 
@@ -75,6 +76,7 @@ def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         rewrite(select_instructions),
+        rewrite(insert_prefetches),
         rewrite(widen_addresses),
         rewrite(hoist_lets),
         rewrite(skew_loops),

@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from tvmops.compute.activations import activate
 from tvmops.compute.formats import FLOAT, Format
-from tvmops.compute.primitives import Expr, bits_as, cast, constant, dot, saturating_add
+from tvmops.compute.primitives import Expr, bits_as, cast, constant, dot, dtype_of, saturating_add, widening_product
 from tvmops.compute.requantize import Requantizer
 from tvmops.ops import Activated, Convolution, FixedPoint, Quant
 
@@ -79,12 +79,12 @@ class Arithmetic:
         """`depth` operands or weights as one word, the first in the lowest bits."""
         if len(elements) == 1:
             return elements[0]
-        bits = 32 // len(elements)
-        *low, top = (cast(element, "int32") for element in elements)
-        word = cast(top & ((1 << bits) - 1), "uint32")
-        for element in low[::-1]:
-            word = (word << constant(bits, word)) | cast(element & ((1 << bits) - 1), "uint32")
-        return bits_as(word, "int32")
+        bits = 8 * np.dtype(dtype_of(elements[0])).itemsize
+        wide = "int64" if bits * len(elements) > 32 else "int32"
+        top, *low = (cast(cast(element, wide) & ((1 << bits) - 1), "u" + wide) for element in elements[::-1])
+        for element in low:
+            top = (top << constant(bits, top)) | element
+        return cast(top, f"int{bits * len(elements)}")
 
     def product(self, operand: Expr, weight: Expr) -> Expr:
         return operand * weight
@@ -153,7 +153,7 @@ class _Quantized(Arithmetic):
             return operand * weight
         if self.format.depth > 1:
             return dot(self.format.operand, operand, weight)
-        return cast(cast(operand, "int32") * cast(weight, "int32"), "uint32")
+        return widening_product(operand, weight)
 
     def parameters(self, bias: Expr, weight_sum: Expr, ratio: Expr) -> list[Expr]:
         kept_zero_point = self.conversion.zero_point - self.conversion.offset

@@ -3,17 +3,19 @@
 Dense, grouped and depthwise convolution and Winograd's products all use it. They differ in where operands lie.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tvm import te
 
 from tvmops.compute.arithmetic import Arithmetic, Parameters, to_output
+from tvmops.compute.formats import BYTE_MATRICES
 from tvmops.compute.packing import Reduction
-from tvmops.compute.primitives import Expr, Scatter, Tensor, fold, pick
+from tvmops.compute.primitives import Expr, Scatter, Tensor, fold, pick, select
 from tvmops.compute.tiling import FilterTiles
 from tvmops.ops import Activated
-from tvmops.ops.geometry import Extent
+from tvmops.ops.geometry import Extent, ceil_div
 
 # read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
 # tile's first group. It returns the result as an operand.
@@ -54,7 +56,9 @@ def tile_sums(
 ) -> Tensor:
     """Sums over `rows`, given as (first, count), in chunks of words. With `by_lane`, one load fetches a whole chunk."""
     arithmetic, tiles, reduction = tile.arithmetic, tile.tiles, tile.reduction
-    depth, first_row = reduction.depth, rows[0]
+    depth, first_row, (vectors, lanes) = reduction.depth, rows[0], tile.weights.shape[-2:]
+    # A register of sums then holds two pixels by two filters, until the end.
+    is_paired = arithmetic.format == BYTE_MATRICES
 
     def operand(pixel: Expr, row: Expr, run: Expr, first: Expr, offset: Expr, size: int, v: Expr, lane: Expr) -> Expr:
         if not tiles.spans_groups:
@@ -74,16 +78,47 @@ def tile_sums(
 
         def total(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
             first = begin + index * size
-            value = operand(pixel, first_row + row, run, first, offset, size, vector, lane)
-            weight = tile.weights[tile.number, first_row + row, run, first + offset, vector, lane]
-            initial = start(vector, lane) if before is None else before[pixel, vector, lane]
-            return fold(arithmetic.add, initial, arithmetic.product(value, weight), axes)
+            weights = tile.weights[tile.number, first_row + row, run, first + offset]
 
-        return te.compute((pixels, *tile.weights.shape[-2:]), total, name="sums" if before is None else "last_sums")
+            def value(pixel: Expr) -> Expr:
+                return operand(pixel, first_row + row, run, first, offset, size, vector, lane)
+
+            if is_paired:
+                pair = select(lane < 2, value(pixel * 2), value(te.min(pixel * 2 + 1, pixels - 1)))
+                product = arithmetic.product(pair, pick(weights[vector // 2][vector % 2 * 2], 2, lane % 2))
+                initial = arithmetic.zero
+            else:
+                product, initial = arithmetic.product(value(pixel), weights[vector][lane]), start(vector, lane)
+            return fold(arithmetic.add, initial if before is None else before[pixel, vector, lane], product, axes)
+
+        shape = (ceil_div(pixels, 2), 2 * vectors, lanes) if is_paired else (pixels, vectors, lanes)
+        return te.compute(shape, total, name="sums" if before is None else "last_sums")
 
     chunks, rest = divmod(reduction.words, chunk)
     sums = part(0, chunks, chunk, None)
-    return part(chunks * chunk, 1, rest, sums) if rest else sums
+    sums = part(chunks * chunk, 1, rest, sums) if rest else sums
+
+    def unpaired(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+        return start(vector, lane) + pick(sums[pixel // 2, 2 * vector, 0], 8, lane // 2 * 4 + pixel % 2 * 2 + lane % 2)
+
+    return te.compute((pixels, vectors, lanes), unpaired, name="unpaired") if is_paired else sums
+
+
+def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Callable[[Expr, Expr], Expr]:
+    """Where a tile skips all but `rows` of its taps, what the padding in the others adds. Operands keep their zero point."""
+    arithmetic, reduction, (first, count) = tile.arithmetic, tile.reduction, rows
+    if arithmetic.conversion.zero_point == arithmetic.conversion.offset:
+        return tile.start
+    extents = {"row": reduction.rows - count, "run": reduction.runs, "chunk": reduction.words}
+    row, run, word = axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+
+    def total(vector: Expr, lane: Expr) -> Expr:
+        weight = tile.weights[tile.number, select(row < first, row + 0, row + count), run, word, vector, lane]
+        product = arithmetic.product(arithmetic.conversion.padding, weight)
+        return fold(arithmetic.add, tile.start(vector, lane), product, axes)
+
+    padded = te.compute(tile.weights.shape[-2:], total, name="padded")
+    return lambda vector, lane: padded[vector, lane]
 
 
 def finish_tile(
@@ -117,8 +152,8 @@ def store_rows(
 ) -> Scatter:
     """Narrows and stores the first `width` elements of each row of `finished`, which is (..., vectors, lanes)."""
     *rows, vectors, lanes = (int(extent) for extent in finished.shape)
-    # Whole vectors of floats are stored as they are. Integers narrow best from several vectors at once.
-    piece = lanes if op.is_float and width == vectors * lanes else width
+    # Whole vectors of floats are stored as they are. Integers narrow best from two or four at once.
+    piece = lanes * (1 if op.is_float else math.gcd(vectors, 4)) if width == vectors * lanes else width
 
     def narrow(*index: Expr) -> Expr:
         *row, part, element = index

@@ -18,12 +18,12 @@ class Format(NamedTuple):
         return np.dtype(self.operand).itemsize
 
     @property
-    def operand_word(self) -> str:
-        return self.operand if self.depth == 1 else "int32"
+    def weight_bytes(self) -> int:
+        return np.dtype(self.weight).itemsize
 
     @property
     def weight_word(self) -> str:
-        return self.weight if self.depth == 1 else "int32"
+        return self.weight if self.depth == 1 else f"int{8 * self.weight_bytes * self.depth}"
 
 
 # Also serves quantized operators whose sums stay below 2^24, where float32 is exact.
@@ -31,6 +31,9 @@ FLOAT = Format("float32", "float32", "float32")
 # Quantized sums are unsigned because they may wrap on the way to a result that fits.
 WIDENING = Format("int16", "int16", "uint32")
 PAIRS = Format("int16", "int16", "uint32", depth=2)
+PAIRS_OF_BYTES = Format("int16", "int8", "uint32", depth=2)
 SIGNED_BYTES = Format("int8", "int8", "uint32", depth=4)
+# Multiplied two pixels by two filters at a time.
+BYTE_MATRICES = Format("int8", "int8", "uint32", depth=8)
 MIXED_BYTES = Format("uint8", "int8", "uint32", depth=4)
 FIXED = {"int8": Format("int16", "int16", "int16"), "int16": Format("int32", "int32", "int32")}

@@ -32,6 +32,11 @@ def lanes_in(value: Expr) -> int:
     return int(dtype_of(value).partition("x")[2] or 1)
 
 
+def bits_of(value: Expr) -> int:
+    """Of one lane."""
+    return 8 * np.dtype(dtype_of(value).partition("x")[0]).itemsize
+
+
 def retyped(value: Expr, dtype: str) -> str:
     """`dtype` with as many lanes as `value`."""
     _, times, lanes = dtype_of(value).partition("x")
@@ -92,8 +97,13 @@ def _call(name: str, dtype: str, *arguments: Expr) -> Expr:
 
 
 def dot(operand: str, inputs: Expr, weights: Expr) -> Expr:
-    """The sum of products of the elements that two int32 words hold: `operand` inputs by signed weights."""
+    """The sum of products of the elements that two words hold: `operand` inputs by as many signed weights."""
     return _call(f"dot_{operand}", "uint32", inputs, weights)
+
+
+def widening_product(a: Expr, b: Expr) -> Expr:
+    """Of two int16 values."""
+    return _call("widening_product", "uint32", a, b)
 
 
 def saturating_add(a: Expr, b: Expr) -> Expr:
@@ -110,7 +120,7 @@ def at_most(value: Expr, bound: Expr) -> Expr:
 
 
 def nearest_integer(value: Expr) -> Expr:
-    """A float32 below 2^22 as int32, ties to even. Anything below -2^22 gives -2^22 or less."""
+    """A float32 below 2^31 as int32, ties to even. Past ±2^22 it may saturate there."""
     return _call("nearest_integer", "int32", value)
 
 
@@ -126,7 +136,7 @@ def pick(first: Expr, length: int, index: Expr, depth: int = 1) -> Expr:
     and shuffled, where TVM would load each lane alone.
     """
     first = tirx.convert(first)
-    return _call("pick", dtype_of(first) if depth == 1 else "int32", first, length, depth, index)
+    return _call("pick", dtype_of(first) if depth == 1 else f"int{depth * bits_of(first)}", first, length, depth, index)
 
 
 def lookup(table: bytes, index: Expr) -> Expr:
@@ -138,10 +148,13 @@ def lookup(table: bytes, index: Expr) -> Expr:
 
 def _dot_meaning(operand: str, bits: int) -> Callable[[Expr, Expr], Expr]:
     def meaning(inputs: Expr, weights: Expr) -> Expr:
-        products = (
-            cast(cast(inputs >> shift, operand), "int32") * cast(cast(weights >> shift, f"int{bits}"), "int32")
-            for shift in range(0, 32, bits)
-        )
+        depth = bits_of(inputs) // bits
+
+        def element(word: Expr, dtype: str, position: int) -> Expr:
+            return cast(cast(word >> constant(position * bits_of(word) // depth, word), dtype), "int32")
+
+        weight = f"int{bits_of(weights) // depth}"
+        products = (element(inputs, operand, i) * element(weights, weight, i) for i in range(depth))
         first, *rest = (cast(product, "uint32") for product in products)
         return sum(rest, first)
 
@@ -157,7 +170,7 @@ def _saturating_add_meaning(a: Expr, b: Expr) -> Expr:
 
 def _nearest_integer_meaning(value: Expr) -> Expr:
     # Adding 1.5 × 2^23 leaves the rounded integer in the low bits of the mantissa.
-    return bits_as(te.max(value, -(2.0**22)) + 12582912.0, "int32") - 0x4B400000
+    return bits_as(te.max(te.min(value, 2.0**22), -(2.0**22)) + 12582912.0, "int32") - 0x4B400000
 
 
 def _high_product_meaning(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
@@ -169,6 +182,7 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "dot_int8": _dot_meaning("int8", 8),
     "dot_uint8": _dot_meaning("uint8", 8),
     "select": _select_meaning,
+    "widening_product": lambda a, b: cast(cast(a, "int32") * cast(b, "int32"), "uint32"),
     "saturating_add": _saturating_add_meaning,
     "at_least": lambda value, bound: tirx.Select(value < bound, bound, value),
     "at_most": lambda value, bound: tirx.Select(value > bound, bound, value),

@@ -65,7 +65,7 @@ class Requantizer(NamedTuple):
         """
         if self.rounding == "fp32":
             scaled = cast(total, "float32") * bits_as(parameters[0], "float32")
-            stays_small = self.largest_ratio * 2.0**31 < 2.0**22 and dtype_of(total) != "int64"
+            stays_small = self.largest_ratio < 0.99 and dtype_of(total) != "int64"
             return nearest_integer(scaled if stays_small else at_most(scaled, constant(self.high, scaled)))
         if self.rounding == "fp64":
             return _double_product(total, *parameters)

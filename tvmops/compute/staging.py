@@ -23,12 +23,10 @@ class Placed(NamedTuple):
 RunValue = Callable[[Expr, Expr, int], Expr]
 
 
-def copy_run(count: Extent, tiles: Tiles, value: RunValue, into: Tensor, start: Expr) -> Scatter:
-    """Writes the first `count` tiles of a run to `into`, from `start`."""
-    values = te.compute(
-        (count, tiles.size), lambda tile, lane: value(tiles.start(tile), lane, tiles.size), name="copied"
-    )
-    return Scatter(values, into, lambda tile, lane: (start + tiles.start(tile) + lane,))
+def copy_run(count: Extent, lanes: int, first: Extent, value: RunValue, into: Tensor, start: Expr) -> Scatter:
+    """Writes `count` vectors of a run, from its element `first`. The run begins at `start` of `into`."""
+    values = te.compute((count, lanes), lambda vector, lane: value(first + vector * lanes, lane, lanes), name="copied")
+    return Scatter(values, into, lambda vector, lane: (start + first + vector * lanes + lane,))
 
 
 def copy_pixels(

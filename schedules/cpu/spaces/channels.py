@@ -2,12 +2,13 @@
 
 from functools import cached_property
 
+from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, FilterTiles
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space
-from tvmops.schedules.cpu.spaces.facts import fits_registers, lanes_of, product_amounts
+from tvmops.schedules.cpu.spaces.facts import lanes_of, product_amounts, spare_registers
 
 
 class ChannelSpace(Space):
@@ -48,15 +49,19 @@ class ChannelSpace(Space):
             return [words if words <= self.target.lanes else 1]
         if self.by_lane:
             # One load's worth. Armv7 multiplies by the lanes of half a register.
-            return [min(words, lanes_of(self.format, self.target) // (2 if self.target.arch == "armv7" else 1))]
-        return [words] if words <= 9 else [next((size for size in (4, 3, 5, 7) if words % size == 0), 4), 1]
+            load_bytes = 8 if self.target.arch == "armv7" else 16
+            return [min(words, load_bytes // (self.format.operand_bytes * self.format.depth))]
+        usual = next((size for size in (4, 3, 5, 7) if words % size == 0), min(words, 4))
+        return list(dict.fromkeys([usual, 1, words if words <= 16 else usual]))
 
-    def fits_registers(self, pixels: int, vectors: int) -> bool:
+    def spare_registers(self, pixels: int, vectors: int) -> int:
         vectors += self.extra_vectors
+        pixels += pixels % 2 * (self.format == formats.BYTE_MATRICES)
         if self.spans_groups:
-            return fits_registers(self.format, self.target, 1, pixels * vectors)
+            # A row of weights and an input. Given more sums, LLVM interleaves their vectors and spills.
+            return spare_registers(self.format, self.target, 1, pixels * vectors, max(self.target.registers - 16, 4))
         held = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2) if self.by_lane else None
-        return fits_registers(self.format, self.target, pixels, vectors, held)
+        return spare_registers(self.format, self.target, pixels, vectors, held)
 
     def product_order(self, knobs: Knobs) -> tuple[str, str]:
         """The inner axis stays in registers while the outer one passes through."""
@@ -66,14 +71,17 @@ class ChannelSpace(Space):
         """The tiles worth trying when `pixels` are at hand: the largest for each width, and those that waste less."""
         tiles = []
         for vectors in range(1, min(self.filter_tiles(1).most_vectors, 12) + 1):
-            fitting = [size for size in range(min(pixels, 16), 0, -1) if self.fits_registers(size, vectors)]
+            fitting = [size for size in range(min(pixels, 16), 0, -1) if self.spare_registers(size, vectors) >= 0]
             large = [size for size in fitting if 2 * size >= fitting[0]]
-            thrifty = sorted(large, key=lambda size: ceil_div(pixels, size) * size)[:2]
-            tiles += [{"pixels": size, "vectors": vectors} for size in dict.fromkeys(large[:2] + thrifty)]
+            thrifty = sorted(large, key=lambda size: ceil_div(pixels, size) * size)[:3]
+            tiles += [{"pixels": size, "vectors": vectors} for size in dict.fromkeys(large[:3] + thrifty)]
         # One pixel by many vectors loads as much as it multiplies, so it is only for maps of a pixel or two.
         return [tile for tile in tiles if tile["vectors"] <= (4 if self.target.registers == 16 else 6) or pixels <= 2]
 
-    def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float) -> dict[str, float]:
+    def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float, unroll: int) -> dict[str, float]:
         """The work of `steps` words of a tile that loads so many operands for each."""
-        vectors += self.extra_vectors
-        return product_amounts(self.format, steps, pixels * vectors, loads + vectors)
+        all_vectors = vectors + self.extra_vectors
+        amounts = product_amounts(self.format, self.target, steps, pixels * all_vectors, loads + all_vectors)
+        # With no register to spare, LLVM spills as it overlaps the unrolled steps.
+        is_crowded = self.spare_registers(pixels, vectors) == 0 and (unroll > 1 or self.spans_groups)
+        return amounts | {"crowded": steps * is_crowded, "iterations": steps / unroll * (not self.spans_groups)}

@@ -13,6 +13,7 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, Tiles
 from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
@@ -22,7 +23,7 @@ from tvmops.schedules.cpu.spaces.channels import ChannelSpace
 from tvmops.schedules.cpu.spaces.facts import WindowAxis, as_one_row, format_for, in_layout
 from tvmops.targets import Target
 
-ORDERS = (("filter", "row", "tile"), ("row", "tile", "filter"), ("tile", "row", "filter"))
+ORDERS = (("filter", "row", "tile"), ("row", "tile", "filter"), ("tile", "row", "filter"), ("tile", "filter", "row"))
 
 
 class PixelBlocks(NamedTuple):
@@ -44,6 +45,12 @@ class DirectSpace(ChannelSpace):
     version = 1
     CYCLES = {  # noqa: RUF012
         "products": 0.5,
+        "additions": 0.13,
+        "crowded": 0.5,
+        "shared": 0.2,
+        "edges": 0.5,
+        "narrowed": 1,
+        "staged_pixels": 2,
         "loads": 0.04,
         "stalls": 0.45,
         "tight": 0.03,
@@ -71,16 +78,21 @@ class DirectSpace(ChannelSpace):
     def format(self) -> Format:
         op = self.op
         lanewise = op.group_count > 1 and (op.group_inputs == 1 or 2 * op.group_outputs <= self.target.lanes)
-        return format_for(op, self.target, lanewise)
+        format = format_for(op, self.target, lanewise)
+        if format == formats.SIGNED_BYTES and "i8mm" in self.target.features and op.group_inputs >= 16:
+            return formats.BYTE_MATRICES if op.output.pixels > 1 else format
+        # A weight that is used only once or twice costs more to fetch than to widen.
+        is_streamed = format == formats.PAIRS and op.has_centred_weights and op.output.batch * op.output.pixels <= 2
+        return formats.PAIRS_OF_BYTES if is_streamed else format
 
     @cached_property
     def sweeps(self) -> tuple[Sweep, Sweep]:
         return as_one_row(self.op.input.batch * self.op.input.pixels) if self.op.is_pointwise else self.op.sweeps
 
     @property
-    def is_lanewise(self) -> bool:
-        """Whether each lane reads one input channel, so that padding and conversion are cheap enough to do in place."""
-        return self.spans_groups and self.op.group_inputs == 1
+    def has_narrow_groups(self) -> bool:
+        """Whether an input serves so few products that it is cheaper to pad and convert it in place than to copy it."""
+        return self.op.group_count > 1 and self.op.group_inputs <= self.target.lanes and self.format.depth == 1
 
     def merges_taps(self, staged: int) -> bool:
         """Whether a row of taps with all its channels is one run in memory."""
@@ -94,7 +106,7 @@ class DirectSpace(ChannelSpace):
 
     def _can_read_in_place(self) -> bool:
         is_usable = self.format.operand == self.op.dtype and self.run_length(0) % self.format.depth == 0
-        return self.is_lanewise or (is_usable and not any(self.op.pads))
+        return self.has_narrow_groups or (is_usable and not any(self.op.pads))
 
     def _unrolls(self, staged: int) -> list[int]:
         words = ceil_div(self.run_length(staged), self.format.depth)
@@ -103,7 +115,7 @@ class DirectSpace(ChannelSpace):
     def option_groups(self) -> list[list[Knobs]]:
         rows, columns = self.sweeps
         stagings = [0, 1] if self._can_read_in_place() else [1]
-        spans = [0, 1] if rows.outputs > 1 and columns.outputs < 32 and not self.is_lanewise else [0]
+        spans = [0, 1] if rows.outputs > 1 and columns.outputs < 32 and not self.has_narrow_groups else [0]
         tiles = [
             tile | {"span": span}
             for span in spans
@@ -125,7 +137,7 @@ class DirectSpace(ChannelSpace):
             for across in column_blocks
             for filters in doublings(1, self.filter_tiles(1).number, 5)
         ]
-        orders = range(3 if self.is_lanewise and rows.outputs > 1 else 2)
+        orders = range(4 if self.has_narrow_groups and rows.outputs > 1 else 2)
         return [
             tiles,
             [
@@ -147,9 +159,18 @@ class DirectSpace(ChannelSpace):
         tiles, rows = (own, height) if tiles is None else (tiles, rows)
         return PixelBlocks(tiles, Blocks(rows, ceil_div(height, down)), tiles.blocks(ceil_div(own.number, across)))
 
+    @cached_property
+    def _most_tasks(self) -> int:
+        """For one image: enough for each to fit in L1 or to take a microsecond, and a choice beyond the coarsest."""
+        op, coarsest = self.op, self.groups[-1][0]
+        images = 1 if op.is_pointwise else op.input.batch
+        return max(4 * math.prod(coarsest.values()), max(op.traffic // 16384, op.flop // 200_000) // images)
+
     def fits(self, knobs: Knobs) -> bool:
         filters = self.filter_tiles(knobs["vectors"]).number
-        return is_distinct(knobs["filter_blocks"], filters) and (filters > 1 or knobs["order"] != 1)
+        tasks = knobs["pixel_blocks"] * knobs["column_blocks"] * knobs["filter_blocks"]
+        is_useful = tasks <= self._most_tasks and is_distinct(knobs["filter_blocks"], filters)
+        return is_useful and (filters > 1 or knobs["order"] in (0, 2))
 
     def work(self, knobs: Knobs) -> Work:
         op, format, (rows, columns) = self.op, self.format, self.sweeps
@@ -164,14 +185,20 @@ class DirectSpace(ChannelSpace):
         words = runs * ceil_div(self.run_length(staged), format.depth)
 
         loads: float = pixels / (knobs["unroll"] if self.by_lane else 1)
-        if self.spans_groups:
-            loads = vectors * (pixels if knobs["span"] else min(columns.span(pixels) / columns.taps, pixels))
-        amounts = self.product_amounts(tiles * words, pixels, vectors, loads)
-        amounts["iterations"] = tiles * words / knobs["unroll"] * (not self.spans_groups)
+        if self.has_narrow_groups:
+            loads = (vectors if self.spans_groups else 1) * (
+                pixels if knobs["span"] else min(columns.span(pixels) / columns.taps, pixels)
+            )
+        amounts = self.product_amounts(tiles * words, pixels, vectors, loads, knobs["unroll"])
+        # Where an unrolled run reaches the next pixel's, LLVM keeps the shared inputs and spills sums instead.
+        is_shared = knobs["unroll"] * format.depth > columns.stride * op.input.channels and not self.by_lane
+        amounts["shared"] = tiles * words * is_shared * max(pixels * vectors - 8, 0)
+        amounts["edges"] = tiles * rows.taps * op.group_inputs * (not staged and any(op.pads)) * columns.taps
         amounts["runs"] = tiles * (rows.taps if self.spans_groups else runs)
         amounts["tiles"], amounts["tasks"] = tiles, tasks
         amounts["addresses"] = tiles * pixels * knobs["span"]
-        amounts["results"] = tiles * pixels * vectors * (1 if op.is_float else 2.5)
+        amounts["results"] = tiles * pixels * vectors
+        amounts["narrowed"] = 0 if op.is_float else tiles * pixels * vectors * (1 + 1 / math.gcd(vectors, 4))
         is_plain = (staged or format.operand == op.dtype) and not (self.spans_groups and op.group_outputs > 1)
         amounts["conversions"] = 0 if is_plain else tiles * words * loads * (1 if op.is_float else 2)
         amounts["transposed"] = self.transposed_bytes("NHWC")
@@ -182,6 +209,8 @@ class DirectSpace(ChannelSpace):
         window = down.capacity * across.capacity * channels * operand_bytes
         amounts["staged"] = staged * tasks * window
         amounts["staged_rows"] = staged * tasks * down.capacity
+        is_one_run = channels == op.input.channel_stride and not across.is_expanded
+        amounts["staged_pixels"] = 0 if is_one_run else amounts["staged_rows"] * across.capacity
         self._add_traffic(amounts, knobs, window, tasks, regions, tiles * words)
         return Work(amounts, tasks)
 
@@ -189,7 +218,7 @@ class DirectSpace(ChannelSpace):
         self, amounts: dict[str, float], knobs: Knobs, window: int, tasks: int, regions: int, steps: int
     ) -> None:
         op, filters, blocks = self.op, self.filter_tiles(knobs["vectors"]), self.filter_blocks(knobs)
-        weight_bytes = self.format.operand_bytes
+        weight_bytes = self.format.weight_bytes
         panel = op.reduction * filters.vectors * filters.lanes * weight_bytes
         weights = panel * filters.number
         output = math.prod(op.output_shape) * self.itemsize

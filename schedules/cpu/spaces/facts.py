@@ -40,34 +40,46 @@ def largest_weight(op: Convolution) -> int:
 
 
 def lanes_of(format: Format, target: Target) -> int:
-    """Words in a vector of operands."""
-    return target.vector_bytes // (format.operand_bytes * format.depth)
+    """Sums that one vector of weights serves. Armv7 widens from half a register."""
+    if format == formats.WIDENING and target.arch == "armv7":
+        return target.lanes
+    return target.vector_bytes // min(format.operand_bytes * format.depth, 4)
 
 
-def registers_per_sum(format: Format) -> int:
-    """Registers that hold the sums of one vector of operands."""
-    return np.dtype(format.accumulator).itemsize // (format.operand_bytes * format.depth)
+def registers_per_sum(format: Format, target: Target) -> int:
+    """Registers that hold the sums of one vector of weights."""
+    return lanes_of(format, target) * np.dtype(format.accumulator).itemsize // target.vector_bytes
 
 
-def fits_registers(format: Format, target: Target, scalars: int, vectors: int, operands: int | None = None) -> bool:
-    """Whether the sums of an outer product fit beside its `operands`: by default the shorter side, and one more."""
-    # Without a fused multiply-add, products pass through a register.
-    is_fused = format.operand_bytes == 1 or (target.arch == "aarch64" and format not in formats.FIXED.values())
-    is_fused |= format == formats.FLOAT and "fma" in target.features
+def _is_fused(format: Format, target: Target) -> bool:
+    """Whether one instruction multiplies and adds."""
+    if format in formats.FIXED.values():
+        return False
+    return (
+        target.arch != "x86_64" or format.operand_bytes == 1 or (format == formats.FLOAT and "fma" in target.features)
+    )
+
+
+def spare_registers(format: Format, target: Target, scalars: int, vectors: int, operands: int | None = None) -> int:
+    """What the sums of an outer product and its `operands` leave. By default those are the shorter side, and one more."""
     operands = min(scalars, vectors) + 1 if operands is None else operands
-    return scalars * vectors * registers_per_sum(format) + operands + (not is_fused) <= target.registers
+    # An unfused product passes through a register. On Armv7, LLVM spills well before all are taken.
+    reserved = (not _is_fused(format, target)) + 2 * (target.arch == "armv7")
+    return target.registers - reserved - operands - scalars * vectors * registers_per_sum(format, target)
 
 
-def product_amounts(format: Format, steps: float, sums: int, loads: float) -> dict[str, float]:
+def product_amounts(format: Format, target: Target, steps: float, sums: int, loads: float) -> dict[str, float]:
     """The work of `steps` words of a tile with so many vectors of sums, and so many loads for each word."""
-    products = sums * registers_per_sum(format)
+    products = sums * registers_per_sum(format, target)
     # Two pipes of four cycles' latency need eight multiply-adds in flight. A separate addition takes only one cycle.
-    in_flight = 8 if format == formats.FLOAT or format.operand_bytes == 1 else 0
+    in_flight = 8 if _is_fused(format, target) else 0
+    additions = 0 if in_flight else 8 if format in formats.FIXED.values() else 1
     return {
         "products": steps * products,
+        "additions": steps * products * additions,
         "loads": steps * loads,
         "stalls": steps * (max(products, loads, in_flight) - products),
-        "tight": steps * max(in_flight + 4 - products, 0) * (in_flight > 0),
+        "tight": steps * max(in_flight + 2 - products, 0) * (in_flight > 0),
     }
 
 

@@ -19,11 +19,11 @@ from tvmops.schedules.cpu.spaces.facts import (
     PlaneColumns,
     WindowAxis,
     as_one_row,
-    fits_registers,
     format_for,
     lanes_of,
     product_amounts,
     registers_per_sum,
+    spare_registers,
 )
 from tvmops.targets import Target
 
@@ -34,6 +34,7 @@ class PlanarSpace(Space):
     version = 1
     CYCLES = {  # noqa: RUF012
         "products": 0.5,
+        "additions": 0.13,
         "loads": 0.06,
         "stalls": 0.5,
         "tight": 0.03,
@@ -100,8 +101,9 @@ class PlanarSpace(Space):
                 for filters in range(min(op.group_outputs, 12), 0, -1)
                 for rows in range(min(height, 12), 0, -1)
                 if (rows == 1 or filters == op.group_outputs or filters == 4)
-                and fits_registers(self.format, self.target, filters, rows * vectors)
-                and filters * rows * vectors * registers_per_sum(self.format) <= self.target.registers * 3 // 4
+                and spare_registers(self.format, self.target, filters, rows * vectors) >= 0
+                and filters * rows * vectors * registers_per_sum(self.format, self.target)
+                <= self.target.registers * 3 // 4
             ]
 
             def efficiency(tile: Knobs) -> float:
@@ -142,7 +144,7 @@ class PlanarSpace(Space):
         steps, vectors = tiles * self.words * rows.taps * columns.taps, knobs["rows"] * knobs["vectors"]
         loads = knobs["vectors"] * min(rows.span(knobs["rows"]) / rows.taps, knobs["rows"])
         loads = loads * (1.3 if columns.taps > 1 else 1) + knobs["filters"]
-        amounts = product_amounts(self.format, steps, knobs["filters"] * vectors, loads)
+        amounts = product_amounts(self.format, self.target, steps, knobs["filters"] * vectors, loads)
         amounts["tiles"], amounts["tasks"] = tiles, tasks
         amounts["results"] = tiles * knobs["filters"] * vectors * (1 if op.is_float else 2.5)
         amounts["transposed"] = self.transposed_bytes("NCHW")

@@ -23,6 +23,7 @@ class SparseSpace(Space):
     version = 1
     CYCLES = {  # noqa: RUF012
         "products": 0.5,
+        "additions": 0.13,
         "loads": 0.05,
         "stalls": 0.5,
         "tight": 0.03,
@@ -58,7 +59,7 @@ class SparseSpace(Space):
         tiles, entries = op.input.batch * cover.number, math.prod(op.weight_shape) * (1 - op.sparsity)
         tasks = op.input.batch * cover.blocks(knobs["batch"]).number * knobs["filter_blocks"]
         panel = op.group_inputs * vectors * self.target.vector_bytes
-        amounts = product_amounts(formats.FLOAT, tiles * entries, vectors, vectors + 2)
+        amounts = product_amounts(formats.FLOAT, self.target, tiles * entries, vectors, vectors + 2)
         amounts["tiles"], amounts["results"], amounts["tasks"] = tiles * op.filters, tiles * op.filters * vectors, tasks
         amounts["staged"] = tiles * panel * knobs["filter_blocks"]
         amounts["transposed"] = self.transposed_bytes("NCHW")

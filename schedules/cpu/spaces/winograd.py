@@ -73,6 +73,10 @@ class WinogradSpace(ChannelSpace):
     version = 1
     CYCLES = {  # noqa: RUF012
         "products": 0.5,
+        "additions": 0.13,
+        "crowded": 0.5,
+        "iterations": 0.2,
+        "stored": 0.5,
         "loads": 0.04,
         "stalls": 0.45,
         "tight": 0.03,
@@ -199,12 +203,13 @@ class WinogradSpace(ChannelSpace):
         register_tiles = cover.number * filters.number * points
         steps = register_tiles * ceil_div(terms, self.format.depth)
         loads = pixels * vectors if self.spans_groups else pixels / (self.unroll if self.by_lane else 1)
-        amounts = self.product_amounts(steps, pixels, vectors, loads)
+        amounts = self.product_amounts(steps, pixels, vectors, loads, self.unroll)
 
         channels = filters.groups_under(filter_blocks.capacity) * op.group_inputs
         input_vectors = self.phases * ceil_div(channels * self.format.operand_bytes, self.target.vector_bytes)
         effort = points * (rows.size + columns.size + 8) / 20
         amounts["tiles"], amounts["tasks"] = register_tiles, tasks
+        amounts["stored"] = register_tiles * pixels * vectors
         amounts["input_points"] = tiles * filter_blocks.number * input_vectors * effort
         amounts["output_points"] = tiles * filters.number * vectors * effort
         amounts["results"] = math.prod(op.output_shape) / filters.lanes * (1 if op.is_float else 3)
