@@ -57,6 +57,8 @@ def main() -> None:
         }
         for suffix, (form, activations) in forms.items():
             settings = {"quant_format": form, "activation_type": activations, "per_channel": True, "reduce_range": True}
+            # Without this, a dead channel's bias fills int32, and QLinearConv's sums wrap in ONNX Runtime.
+            settings["extra_options"] = {"MinimumRealRange": 1e-4} if suffix == "qlinear" else {}
             quantization.quantize_static(path, folder / f"{name}_{suffix}.onnx", Calibration(images), **settings)
 
 

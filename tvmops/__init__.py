@@ -8,9 +8,10 @@ from tvmops.errors import CheckError, DeviceError, Error, InputError, KernelCras
 if TYPE_CHECKING:
     from tvmops import testing
     from tvmops.codegen.export import export
-    from tvmops.models import load_workload
+    from tvmops.models import Model, load_model, load_workload
     from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant
     from tvmops.runtime.kernel import Kernel, build
+    from tvmops.runtime.network import Network
     from tvmops.schedules import Config, configs
     from tvmops.tuning import tune
 
@@ -31,11 +32,14 @@ __all__ = [
     "Kernel",
     "KernelCrash",
     "LogWarning",
+    "Model",
+    "Network",
     "Quant",
     "ToolError",
     "build",
     "configs",
     "export",
+    "load_model",
     "load_workload",
     "testing",
     "tune",
@@ -47,8 +51,9 @@ _HOMES = {
     "schedules": ("Config", "configs"),
     "codegen.export": ("export",),
     "runtime.kernel": ("Kernel", "build"),
+    "runtime.network": ("Network",),
     "tuning": ("tune",),
-    "models": ("load_workload",),
+    "models": ("Model", "load_model", "load_workload"),
 }
 
 

@@ -173,7 +173,7 @@ def _pad(op: Pad, program: Program) -> None:
         inside = (te.all(tirx.convert(i) >= 0, tirx.convert(i) < size) for i, size in zip(place, image, strict=False))
         start = row * output.channels
         with stage.when(te.all(*inside)):
-            kept = Matrix(source, image.offset(*place, left - op.before[3]), 0)
+            kept = Matrix(source, image.offset(place[0], place[1], place[2], left - op.before[3]), 0)
             _copy(program, stage, left, filler, result, start)
             _copy(program, stage, output.channels - left - right, kept, result, start + left)
             _copy(program, stage, right, filler, result, start + output.channels - right)

@@ -35,7 +35,7 @@ def _splat(value: int, like: Expr) -> Expr:
 
 
 def _x86(index: Expr, table: np.ndarray) -> Expr:
-    """pshufb gives 0 for a negative index. So an index hits its own slice and those before it, which hold differences."""
+    """pshufb gives 0 for a negative index. An index hits its slice and all before, so slices hold differences."""
     lanes = lanes_in(index)
     dtype, name = f"uint8x{lanes}", "llvm.x86.avx2.pshuf.b" if lanes == 32 else "llvm.x86.ssse3.pshuf.b.128"
     hits = []

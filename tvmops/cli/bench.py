@@ -11,15 +11,18 @@ from tvmops.bench.benchmark import open_benchmark
 from tvmops.bench.results import Report
 from tvmops.bench.tables import layer_grid, summary_grid
 from tvmops.cli import DONE
-from tvmops.cli.options import layers_of, machine_of
+from tvmops.cli.models import bench_model, is_whole
+from tvmops.cli.options import layers_of, machine_of, model_of
 from tvmops.cli.output import counting, print_grid, say
 from tvmops.errors import InputError, ToolError
 
 
 def run(options: Namespace) -> int:
-    layers = layers_of(options)
     _check_outputs(options)
     against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
+    if not options.per_layer and (model := model_of(options)) and is_whole(model):
+        return bench_model(model, against, options)
+    layers = layers_of(options)
     settings = {"against": against, "seconds": options.time, "roofline": options.roofline}
     results = []
     with open_benchmark(**machine_of(options) | settings) as benchmark, counting("Timing", len(layers)) as advance:

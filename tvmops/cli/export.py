@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tvmops.cli import DONE
-from tvmops.cli.options import destination_of, layers_of
+from tvmops.cli.options import destination_of, layers_of, model_of
 from tvmops.cli.output import say
 from tvmops.codegen.export import export
 from tvmops.errors import InputError
@@ -13,7 +13,8 @@ from tvmops.records import choose
 
 
 def run(options: Namespace) -> int:
-    layers = layers_of(options)
+    model = model_of(options)
+    layers = model.layers if model else layers_of(options)
     targets, threads, device_model = destination_of(options)
     stem = _identifier(Path(options.workloads[0]).stem).lower() if len(options.workloads) == 1 else ""
     name = options.name or (stem if stem[:1].isalpha() else "kernels")
@@ -22,7 +23,7 @@ def run(options: Namespace) -> int:
     if len(layers) > 1 and (len(ops) < len(layers) or "" in ops):
         raise InputError("the layers' names become C names, so they must differ in their ASCII letters and digits")
     paths = export(
-        ops if len(ops) > 1 else layers[0].op,
+        model or (ops if len(ops) > 1 else layers[0].op),
         options.output,
         name=name,
         target=targets,

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from tvmops import targets
 from tvmops.codegen.status import thread_count
-from tvmops.errors import unknown
-from tvmops.models import Layer, load_workload
+from tvmops.errors import InputError, unknown
+from tvmops.models import Layer, Model, load_model, load_workload
+from tvmops.models.model import is_model
 from tvmops.runtime.devices import open_device
 from tvmops.targets import Target
 
@@ -19,9 +20,20 @@ class Destination(NamedTuple):
     device_model: str | None
 
 
+def model_of(options: Namespace) -> Model | None:
+    """The workload, if it is one model, whole and as it is."""
+    if len(options.workloads) != 1 or not is_model(options.workloads[0]):
+        return None
+    if options.layers or options.dtype or options.layout:
+        return None
+    return load_model(options.workloads[0], input_shape=options.input_shape, rounding=options.rounding)
+
+
 def layers_of(options: Namespace) -> list[Layer]:
-    forms = {"dtype": options.dtype, "layout": options.layout, "input_shape": options.input_shape}
+    forms = {name: getattr(options, name) for name in ("dtype", "layout", "input_shape", "rounding")}
     layers = {layer.name: layer for layer in load_workload(*options.workloads, **forms)}
+    if options.workloads and not layers:
+        raise InputError("the model has no convolution, fully connected layer or global pooling that tvmops supports")
     for name in options.layers or ():
         if name not in layers:
             raise unknown("layer", name, layers)

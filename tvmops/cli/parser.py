@@ -30,7 +30,7 @@ def duration(text: str) -> float:
 
 def shape(text: str) -> tuple[int, ...]:
     words = re.split(r"\s*[,x× ]\s*", text.lower().strip("()[] "))
-    if len(words) not in (3, 4) or not all(re.fullmatch("[0-9]{1,10}", word) for word in words):
+    if not all(re.fullmatch("[0-9]{1,10}", word) for word in words):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as 1,224,224,3 or (batch, height, width)")
     return tuple(map(int, words))
 
@@ -57,17 +57,22 @@ def make_parser() -> argparse.ArgumentParser:
     option = command("tune", "search for each layer's fastest config, and add it to the log")
     option("--budget", type=duration, default=60.0, metavar="TIME", help="time in all, such as 90s or 3m (default: 1m)")
 
-    option = command("validate", "check kernels against the NumPy reference", workloads="*")
+    option = command(
+        "validate", "check kernels against the NumPy reference, or a model against its own runtime", workloads="*"
+    )
     option(
         "--suite", type=str.lower, choices=("precommit", "nightly"), help="the default without a workload: precommit"
     )
     option("--sample", type=int, metavar="N", help="run only N cases, spread over the suite")
     option("--seed", type=int, default=0, help="picks the data and the sample (default: 0)")
+    stack = "for a model: a .npy file with an input, or a stack of them; once for each input (default: random data)"
+    option("--input", type=Path, action="append", metavar="FILE", help=stack)
 
-    option = command("bench", "time each layer against other libraries and the roofline")
+    option = command("bench", "time a model, or each layer, against other libraries")
     rivals = "of xnnpack, onnxruntime, openvino, ncnn and memcpy, or none (default: all that are installed)"
     option("--against", type=names, metavar="NAMES", help=rivals)
     option("--time", type=duration, default=0.8, help="per layer, for five libraries (default: 0.8s)")
+    option("--per-layer", action="store_true", help="time a model's layers one by one, not the whole")
     option("--no-roofline", dest="roofline", action="store_false", help="do not measure the device's limits")
     option("--json", type=Path, metavar="FILE", help="write all figures to this file")
     option("--html", type=Path, metavar="FILE", help="write a page with charts to this file")
@@ -87,12 +92,14 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None:
     option = parser.add_argument_group("workload").add_argument
-    sources = "a built-in network, such as mobilenet_v2, or a TOML or JSON list of operators"
+    sources = "a .onnx or .tflite model, a built-in network such as mobilenet_v2, or a TOML or JSON list of operators"
     option("workloads", nargs=workloads, metavar="WORKLOAD", help=sources)
     option("--layers", type=names, metavar="NAMES", help="only these layers, as `tvmops show` names them")
     option("--dtype", help="float32, float16, int8, uint8 or int16, for all layers")
     option("--layout", help="NHWC or NCHW, for all layers")
     option("--input-shape", type=shape, metavar="SHAPE", help="batch,height,width or a whole shape in the layout")
+    rounding = "of an 8-bit TFLite model: tflite is exact to its reference kernels (default), fp32 is faster"
+    option("--rounding", type=str.lower, choices=("tflite", "fp32"), help=rounding)
 
     option = parser.add_argument_group("machine").add_argument
     option("--target", default="native", help="a CPU from `tvmops devices` (default: native, the device's own)")

@@ -4,12 +4,15 @@ from argparse import Namespace
 
 from tvmops.bench.tables import Cell, Grid, brief
 from tvmops.cli import DONE
-from tvmops.cli.options import destination_of, layers_of
+from tvmops.cli.models import show_model
+from tvmops.cli.options import destination_of, layers_of, model_of
 from tvmops.cli.output import print_grid, say
 from tvmops.records import choose
 
 
 def run(options: Namespace) -> int:
+    if not options.source and (model := model_of(options)):
+        return show_model(model, options)
     layers = layers_of(options)
     targets, threads, device_model = destination_of(options)
     for target in targets:

@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from tvmops import testing
 from tvmops.cli import CHECK_FAILED, DONE
-from tvmops.cli.options import layers_of
+from tvmops.cli.models import is_whole, validate_model
+from tvmops.cli.options import layers_of, model_of
 from tvmops.cli.output import counting, say
 from tvmops.errors import InputError
 from tvmops.runtime.devices import open_device
@@ -16,6 +17,10 @@ def run(options: Namespace) -> int:
         raise InputError("--sample applies to a suite; to validate part of a workload, use --layers")
     if not options.workloads and (options.dtype or options.layout or options.input_shape):
         raise InputError("--dtype, --layout and --input-shape apply to a workload, but none is named")
+    if not suite and (model := model_of(options)) and is_whole(model):
+        return validate_model(model, options)
+    if options.input:
+        raise InputError("--input applies to one whole model")
     testers = [testing.tester_for(layer.op, name=layer.name, seed=options.seed) for layer in layers_of(options)]
     testers += testing.suite(suite, options.sample, options.seed) if suite else []
 

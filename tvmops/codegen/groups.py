@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvmops.codegen.manifest import CompiledKernel
+from tvmops.codegen.network import NetworkGroup
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import Toolchain
 from tvmops.codegen.weights import Parameters
 from tvmops.errors import InputError, ToolError
 from tvmops.ops import Convolution, Operator
 from tvmops.ops.fields import refuse
+from tvmops.targets import Target
 
 # C++'s own keywords, and names under which libNAME or NAME.h would hide the system's. A compiler finds the rest.
 _RESERVED = """
@@ -32,6 +34,10 @@ class Group:
     @property
     def op(self) -> Operator:
         return self.parameters.op
+
+    @property
+    def targets(self) -> list[Target]:
+        return [kernel.target for kernel in self.kernels]
 
     @property
     def resizable(self) -> bool:
@@ -56,6 +62,9 @@ class Group:
                 source.embed(name, array.tobytes())
             arguments.append("NULL" if array is None else name)
         return ", ".join(arguments)
+
+
+AnyGroup = Group | NetworkGroup
 
 
 def check_names(name: object, parts: Sequence[object], toolchain: Toolchain) -> None:

@@ -1,42 +1,45 @@
 """The C interface of an export: NAME.h, and the definitions behind it."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from string import Template
-from typing import NamedTuple
 
-from tvmops.codegen.groups import Group
+from tvmops.codegen.groups import AnyGroup, Group
+from tvmops.codegen.interface import Function, Interface, braced, c_type, comment, memory_macros
 from tvmops.codegen.manifest import ALIGNMENT
-from tvmops.codegen.status import MAX_THREADS, WORKSPACE_STEP, Status
+from tvmops.codegen.network_header import network_interface
+from tvmops.codegen.status import MAX_THREADS, Status
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import C_SOURCES
 from tvmops.ops import Convolution, FixedPoint, Image, Operator, Quant
-from tvmops.ops.geometry import round_up
-
-_C_TYPES = {"float32": "float", "float16": "uint16_t"}
 
 
-class Function(NamedTuple):
-    """Its texts may use $name (the library's), $group (the operator's), $kernel and $weights (with the bias)."""
-
-    result: str
-    suffix: str
-    parameters: str
-    body: str
-    comment: str
-
-
-def _c_type(dtype: str) -> str:
-    return _C_TYPES.get(dtype, f"{dtype}_t")
-
-
-def _functions(group: Group) -> Iterator[Function]:
-    op = group.op
-    tensors = f"const {_c_type(op.dtype)} *input, {_c_type(op.dtype)} *output"
-    weights = bias_note = ""
+def _interface(group: AnyGroup) -> Interface:
+    if not isinstance(group, Group):
+        return network_interface(group.networks)
+    op, weights = group.op, ""
     if isinstance(op, Convolution) and group.takes_weights:
-        weights = f", const {_c_type(op.weights_dtype)} *weights, const {_c_type(op.bias_dtype)} *bias"
-        bias_note = " The weights and bias are not needed afterwards; `bias` may be NULL."
+        weights = f", const {c_type(op.weights_dtype)} *weights, const {c_type(op.bias_dtype)} *bias"
+    paths = [path for kernel in group.kernels for path in kernel.paths if not group.resizable]
+    packed, workspace = memory_macros(
+        max(kernel.packed_bytes for kernel in group.kernels),
+        max((int(path.shared_bytes) for path in paths), default=0),
+        max((int(path.scratch_bytes) for path in paths), default=0),
+    )
+    configs = (f"Config for {kernel.target}: {kernel.config}" for kernel in group.kernels)
+    return Interface(
+        [repr(op), *facts(op, group.takes_weights, group.resizable), *configs],
+        [*tensor_macros(op), packed, *([] if group.resizable else [workspace])],
+        f"const {c_type(op.dtype)} *input, {c_type(op.dtype)} *output",
+        "tvmops_run(handle, input, output)",
+        "tvmops_execute(&$kernel, context, input, output)",
+        weights,
+        group.resizable,
+    )
+
+
+def _functions(group: Interface) -> Iterator[Function]:
+    tensors, weights = group.tensors, group.weights
+    bias_note = " The weights and bias are not needed afterwards; `bias` may be NULL." if weights else ""
     yield Function(
         "int",
         "create",
@@ -59,8 +62,7 @@ def _functions(group: Group) -> Iterator[Function]:
             "return tvmops_measure(&$kernel, batch, height, width, threads, sizes);",
             "The output's shape and the buffers' sizes for an input's shape. `threads`, from 1, affects the workspace.",
         )
-    run = "return tvmops_run(handle, input, output);"
-    yield Function("int", "run", f"$group *handle, {tensors}", run, "Never allocates.")
+    yield Function("int", "run", f"$group *handle, {tensors}", f"return {group.run};", "Never allocates.")
     yield Function("void", "destroy", "$group *handle", "tvmops_destroy(handle);", "Takes NULL too.")
     yield Function(
         "int",
@@ -73,12 +75,12 @@ def _functions(group: Group) -> Iterator[Function]:
         "int",
         "execute",
         f"const ${{name}}_context *context, {tensors}",
-        "return tvmops_execute(&$kernel, context, input, output);",
+        f"return {group.execute};",
         "Without a handle: runs in the context's memory, on its threads.",
     )
 
 
-def add_entry_points(source: Source, name: str, groups: Sequence[Group]) -> list[str]:
+def add_entry_points(source: Source, name: str, groups: Sequence[AnyGroup]) -> list[str]:
     """Defines what the header declares, and returns the functions' names.
 
     The runtime's own types stand in for the header's, so that no name of the user's meets one of the runtime's.
@@ -93,18 +95,18 @@ def add_entry_points(source: Source, name: str, groups: Sequence[Group]) -> list
     for index, group in enumerate(groups):
         kernel = f"tvmops_operator_{index}"
         words = {"name": "tvmops", "group": "tvmops_handle", "kernel": kernel, "weights": group.define(source, kernel)}
-        for function in _functions(group):
+        for function in _functions(_interface(group)):
             defined.append(f"{group.name}_{function.suffix}")
             text = f"{function.result} {defined[-1]}({function.parameters}) {{ {function.body} }}"
             source.lines.append(Template(text).substitute(words))
     return defined
 
 
-def header_text(name: str, groups: Sequence[Group]) -> str:
+def header_text(name: str, groups: Sequence[AnyGroup]) -> str:
     return Template((C_SOURCES / "export.h.in").read_text("utf-8")).substitute(
         name=name,
         NAME=name.upper(),
-        targets=", ".join(kernel.target.name for kernel in groups[0].kernels),
+        targets=", ".join(target.name for target in groups[0].targets),
         statuses="\n".join(f"  {name.upper()}_{code.name} = {code.value}, /* {code.meaning} */" for code in Status),
         alignment=ALIGNMENT,
         max_threads=MAX_THREADS,
@@ -112,36 +114,28 @@ def header_text(name: str, groups: Sequence[Group]) -> str:
     )
 
 
-def _comment(*paragraphs: str) -> str:
-    lines = (line for paragraph in paragraphs for line in textwrap.wrap(paragraph, 114, max_lines=4))
-    return "/* " + "\n * ".join(lines) + " */"
-
-
-def _declare(name: str, group: Group) -> str:
-    words = {"name": name, "group": group.name, "GROUP": group.name.upper()}
-    configs = (f"Config for {kernel.target}: {kernel.config}" for kernel in group.kernels)
-    lines = [_comment(repr(group.op), "", *_facts(group), *configs), f"typedef struct {group.name} {group.name};", ""]
-    lines += [f"#define {group.name.upper()}_{macro} {value}" for macro, value in _macros(group)]
-    for function in _functions(group):
+def _declare(name: str, group: AnyGroup) -> str:
+    words, interface = {"name": name, "group": group.name, "GROUP": group.name.upper()}, _interface(group)
+    lines = [comment(*interface.paragraphs), f"typedef struct {group.name} {group.name};", ""]
+    lines += [f"#define {group.name.upper()}_{macro} {value}" for macro, value in interface.macros]
+    for function in _functions(interface):
         prototype = f"{function.result} {group.name}_{function.suffix}({function.parameters});"
-        lines += ["", _comment(Template(function.comment).substitute(words)), Template(prototype).substitute(words)]
+        lines += ["", comment(Template(function.comment).substitute(words)), Template(prototype).substitute(words)]
     return "\n".join(lines)
 
 
-def _facts(group: Group) -> Iterator[str]:
-    op = group.op
-
+def facts(op: Operator, takes_weights: bool, resizable: bool) -> Iterator[str]:
     def describe(image: Image) -> str:
         layout = image.layout if op.kind != "im2col" or image is op.input else "(batch, groups, windows, row)"
         return f"{op.dtype} {image.shape} {layout}" + (
             "" if image.is_dense else f", channel stride {image.channel_stride}"
         )
 
-    yield f"Input: {describe(op.input)}" + (", until reshaped" if group.resizable else "")
+    yield f"Input: {describe(op.input)}" + (", until reshaped" if resizable else "")
     yield f"Output: {describe(op.output)}"
     if isinstance(op, Convolution):
         axes = op.weight_axes if len(op.weight_shape) == 4 else "HWO"
-        embedded = "" if group.takes_weights else ", embedded in the library"
+        embedded = "" if takes_weights else ", embedded in the library"
         yield f"Weights: {op.weights_dtype} {op.weight_shape} {axes}; bias: {op.bias_dtype} ({op.filters},){embedded}"
     if op.dtype == "float16":
         yield "Each uint16_t holds the bits of an IEEE half."
@@ -149,32 +143,17 @@ def _facts(group: Group) -> Iterator[str]:
         yield f"real = scale * (integer - zero point); rounding: {op.quant.rounding}"
 
 
-def _macros(group: Group) -> Iterator[tuple[str, object]]:
-    op = group.op
+def tensor_macros(op: Operator) -> Iterator[tuple[str, object]]:
     for side, image in (("INPUT", op.input), ("OUTPUT", op.output)):
-        yield f"{side}_SHAPE", _braced(image.shape)
+        yield f"{side}_SHAPE", braced(image.shape)
         yield f"{side}_ELEMENTS", image.size
-    yield from _quantization(op)
-    yield "PACKED_BYTES", round_up(max(kernel.packed_bytes for kernel in group.kernels), ALIGNMENT)
-    if not group.resizable:
-        paths = [path for kernel in group.kernels for path in kernel.paths]
-        shared = round_up(max(int(path.shared_bytes) for path in paths), WORKSPACE_STEP)
-        scratch = round_up(max(int(path.scratch_bytes) for path in paths), WORKSPACE_STEP)
-        yield "WORKSPACE_BYTES(threads)", f"({shared} + (size_t)(threads) * {scratch})"
-
-
-def _quantization(op: Operator) -> Iterator[tuple[str, object]]:
     if isinstance(op.quant, FixedPoint):
         yield "FRACTIONAL_BITS", op.quant.fractional_bits
     elif isinstance(op.quant, Quant):
         for tensor in ("input", "weight", "output") if isinstance(op, Convolution) else ("input", "output"):
             scale = getattr(op.quant, f"{tensor}_scale")
             if isinstance(scale, tuple):
-                yield f"{tensor.upper()}_SCALES", _braced([f"{value!r}f" for value in scale])
+                yield f"{tensor.upper()}_SCALES", braced([f"{value!r}f" for value in scale])
             else:
                 yield f"{tensor.upper()}_SCALE", f"{scale!r}f"
             yield f"{tensor.upper()}_ZERO_POINT", f"({getattr(op.quant, f'{tensor}_zero_point')})"
-
-
-def _braced(values: Sequence[object]) -> str:
-    return "{" + " \\\n  ".join(textwrap.wrap(", ".join(map(str, values)), 100, break_on_hyphens=False)) + "}"

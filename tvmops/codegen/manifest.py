@@ -13,6 +13,7 @@ Size = int | str
 
 # constants: the kernel's own read-only table. packed: written once by the packing stages.
 # shared: workspace that all threads see. scratch: workspace of which each thread has its own.
+# In a network, a kernel's further inputs are the regions "operand0", "operand1", ...
 Region = Literal["input", "output", "weights", "bias", "constants", "packed", "shared", "scratch"]
 
 # The constants, packed, shared and scratch regions must start at a multiple of this.

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmops.codegen.manifest import ALIGNMENT, CompiledKernel, Path, StageCall
 from tvmops.ops import Convolution
+from tvmops.targets import Target
 
 _SHAPE = "const int64_t batch = job->batch, height = job->height, width = job->width;"
 
@@ -39,11 +40,10 @@ class Source:
         """Defines `name`, a `tvmops_kernel`. `fallback` is an earlier one, for CPUs that cannot run this one."""
         self.files[f"{name}.o"] = kernel.object_code
         self.embed(f"{name}_constants", kernel.constants)
-        self.lines += [*_plan(kernel, name), *_pack(kernel, name), *_run(kernel, name)]
+        self.lines += [*_plan(kernel, name), *_pack(kernel, name)]
+        _add_run(self, kernel, name)
         op = kernel.op
-        fields = {
-            "fallback": f"&{fallback}" if fallback else "NULL",
-            "features": " | ".join(f"TVMOPS_{x.upper().replace('.', '_')}" for x in sorted(kernel.target.features)),
+        fields: dict[str, object] = {
             "resizable": int(kernel.resizable),
             "has_weights": int(isinstance(op, Convolution)),
             "batch": op.input.batch,
@@ -51,18 +51,31 @@ class Source:
             "width": op.input.width,
             "element_bytes": np.dtype(op.dtype).itemsize,
             "packed_bytes": kernel.packed_bytes,
+        }
+        self.add_entry(name, kernel.target, fields, fallback, public)
+
+    def add_task(self, name: str, *statements: str) -> None:
+        """Defines a `tvmops_task`, whose statements may use `job`, `thread` and `task`."""
+        self.lines.append(f"static void {name}(void *argument, size_t thread, size_t task) {{")
+        self.lines += [*(f"  {line}" for line in ("const tvmops_job *job = argument;", *statements)), "}"]
+
+    def add_entry(self, name: str, target: Target, own: dict[str, object], fallback: str | None, public: bool) -> None:
+        """Defines the `tvmops_kernel` of the functions NAME_plan, NAME_pack and NAME_run."""
+        fields = own | {
+            "fallback": f"&{fallback}" if fallback else "NULL",
+            "features": " | ".join(f"TVMOPS_{x.upper().replace('.', '_')}" for x in sorted(target.features)),
             **{function: f"{name}_{function}" for function in ("plan", "pack", "run")},
         }
         self.lines.append(f"{'' if public else 'static '}const tvmops_kernel {name} = {{")
         self.lines += [*(f"  .{key} = {value}," for key, value in fields.items()), "};"]
 
 
-def _declaration(stage: StageCall, integers: int) -> str:
+def declaration(stage: StageCall, integers: int) -> str:
     parameters = ", ".join(["void *"] * len(stage.pointers) + ["int32_t"] * integers)
     return f'int32_t {stage.symbol}({parameters}) __attribute__((visibility("hidden")));'
 
 
-def _call(stage: StageCall, bases: dict[str, str], *integers: str) -> str:
+def call(stage: StageCall, bases: dict[str, str], *integers: str) -> str:
     pointers = (f"{bases[pointer.region]} + ({pointer.offset})" for pointer in stage.pointers)
     return f"{stage.symbol}({', '.join([*pointers, *integers])});"
 
@@ -98,34 +111,27 @@ def _plan(kernel: CompiledKernel, name: str) -> list[str]:
 
 def _pack(kernel: CompiledKernel, name: str) -> list[str]:
     bases = {"packed": "packed", "weights": "weights", "bias": "bias", "constants": f"(char *){name}_constants"}
-    lines = [_declaration(stage, 1) for stage in kernel.packing]
+    lines = [declaration(stage, 1) for stage in kernel.packing]
     lines.append(f"static void {name}_pack(char *packed, char *weights, char *bias) {{")
     if isinstance(kernel.op, Convolution):
         lines += [f"  static int32_t zeros[{kernel.op.filters}];", "  if (!bias) bias = (char *)zeros;"]
     for stage in kernel.packing:
-        lines.append(f"  for (int32_t task = 0; task < {stage.tasks}; task++) {_call(stage, bases, 'task')}")
+        lines.append(f"  for (int32_t task = 0; task < {stage.tasks}; task++) {call(stage, bases, 'task')}")
     return [*lines, "}"]
 
 
-def _run(kernel: CompiledKernel, name: str) -> list[str]:
+def _add_run(source: Source, kernel: CompiledKernel, name: str) -> None:
     bases = {region: f"job->{region}" for region in ("input", "output", "packed", "shared")}
     bases |= {"scratch": "job->scratch + thread * job->scratch_stride", "constants": f"(char *){name}_constants"}
     integers = ("task", "batch", "height", "width") if kernel.resizable else ("task",)
-    lines, launches = [], []
+    launches = []
     for path_index, path in enumerate(kernel.paths):
         stages = {f"{name}_task_{path_index}_{index}": stage for index, stage in enumerate(path.stages)}
         launches.append([f"tvmops_stage(job, {task}, {stage.tasks});" for task, stage in stages.items()])
         for task, stage in stages.items():
-            lines += [
-                _declaration(stage, len(integers)),
-                f"static void {task}(void *argument, size_t thread, size_t task) {{",
-                "  const tvmops_job *job = argument;",
-                f"  {_SHAPE}",
-                f"  {_call(stage, bases, *integers)}",
-                "}",
-            ]
-    return [
-        *lines,
+            source.lines.append(declaration(stage, len(integers)))
+            source.add_task(task, _SHAPE, call(stage, bases, *integers))
+    source.lines += [
         f"static void {name}_run(tvmops_job *job) {{",
         f"  {_SHAPE}",
         *_on_first(kernel.paths, launches),

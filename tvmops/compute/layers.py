@@ -70,7 +70,7 @@ def _finish(op: Pool, total: Expr, inside: Expr, divisor: Expr) -> Expr:
 
 
 def softmax_row(tiles: Tiles, element: Callable[[Expr], Expr]) -> Tensor:
-    """(tiles, lanes) results for `element(channel)`. The sum leaves out what the last tile shares with the one before."""
+    """(tiles, lanes) results for `element(channel)`. The sum leaves out the last tile's overlap."""
 
     def over_row(name: str, combine: Callable[[Expr, Expr], Expr], start: Expr, term: Callable[..., Expr]) -> Expr:
         tile, across = te.reduce_axis((0, tiles.number), "tile"), te.reduce_axis((0, tiles.size), "across")

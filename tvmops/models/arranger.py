@@ -61,7 +61,10 @@ class Arranger:
                 end += 1
             parts = have[:place], have[place:first], have[first:end], have[end:]
             shape = tuple(math.prod(x.shape[axis] for axis in part) for part in parts)
-            x, have = self.emit(Transpose(shape, dtype=x.number.dtype), [x], x), parts[0] + parts[2] + parts[1] + parts[3]
+            x, have = (
+                self.emit(Transpose(shape, dtype=x.number.dtype), [x], x),
+                parts[0] + parts[2] + parts[1] + parts[3],
+            )
         return x
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
@@ -80,7 +83,8 @@ class Arranger:
         pairs = [pair for pair in zip(groups(x.shape), groups(shape), strict=True) if pair[0]]
         pairs.sort(key=lambda pair: min(map(x.order.index, pair[0])))
         old, new = (
-            [axis for axis, extent in enumerate(extents) if extent == 1] + [axis for pair in pairs for axis in pair[side]]
+            [axis for axis, extent in enumerate(extents) if extent == 1]
+            + [axis for pair in pairs for axis in pair[side]]
             for side, extents in enumerate((x.shape, shape))
         )
         return self.arrange(x, old)._replace(shape=shape, order=tuple(new))
@@ -120,7 +124,7 @@ class Arranger:
         return padded
 
     def without_padding(self, x: Value) -> tuple[Value, tuple[int, int, int, int]]:
-        """For an NHWC image that is another with rows and columns of zeros: that one, and (top, left, bottom, right)."""
+        """For an NHWC image that is another with a border of zeros: that one, and (top, left, bottom, right)."""
         if x.buffer in self.paddings:
             source, pairs = self.paddings[x.buffer]
             stored = [(source.shape[axis], *pairs[axis]) for axis in source.order]

@@ -16,6 +16,7 @@ from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, GlobalAvgPool, Opera
 from tvmops.ops.elementwise import Activate, Binary, Convert, Lookup
 from tvmops.ops.graph import FLOAT32, Buffer, Number
 from tvmops.ops.layers import Pool, Softmax
+from tvmops.ops.quantization import DENSE_ROUNDING
 
 # A constant operand is repeated up to this length, so that few channels still fill the vectors.
 _LEAST_RUN = 64
@@ -52,7 +53,9 @@ class Builder(Arranger):
         """`table` has the output for each of `integers.codes`."""
         if result.dtype == x.number.dtype and np.array_equal(table, codes(result.dtype)):
             return x._replace(number=result)
-        op = Lookup(_flat(x), dtype=x.number.dtype, output_dtype=result.dtype, table=table.astype(result.dtype).tobytes())
+        op = Lookup(
+            _flat(x), dtype=x.number.dtype, output_dtype=result.dtype, table=table.astype(result.dtype).tobytes()
+        )
         return self.emit(op, [x], x._replace(number=result))
 
     def _finish(self, op: Operator, inputs: Sequence[Value], like: Value, result: Number, *weights: Any) -> Value:
@@ -117,7 +120,7 @@ class Builder(Arranger):
         rows = self.reshape(x, (1, 1, -1, x.shape[-1]))
         if x.shape[-1] != filters.shape[1]:
             raise Unsupported(f"weights of shape {filters.shape} on an input of shape {x.shape}")
-        rounding = "fp64" if self.rounding == "tflite" else ""
+        rounding = DENSE_ROUNDING if self.rounding == "tflite" else ""
         y = self.convolve(rows, filters.with_axes(1, 2), bias, result, rounding, **fields)
         return self.reshape(y, (*x.shape[:-1], -1))
 

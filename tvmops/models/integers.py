@@ -47,17 +47,35 @@ def quantized_filters(source: Number, filters: Constant, bias: Constant | None, 
     zero_point, scale = int(zero_points.flat[0]), scale.ravel()
     if (source.dtype, weights.dtype) == ("int8", "uint8"):
         weights, zero_point = (weights ^ 128).view("int8"), zero_point - 128
+    step, biases = scale * np.float32(source.scale), None
+    if bias is not None:
+        is_on_scale = bias.data.dtype == "int32" and (
+            bias.scale is None or np.allclose(bias.scale.ravel(), step, 1e-5, 0)
+        )
+        steps = bias.data.ravel() if is_on_scale else np.rint(bias.real.ravel().astype("float64") / step)
+        if steps.size != len(weights) or not (steps.astype("int32") == steps).all():
+            return None
+        weights, biases, scale = _with_headroom(weights, zero_point, steps.astype("int32"), scale)
     quant = {"weight_scale": scale.tolist() if scale.size > 1 else scale.item(), "weight_zero_point": zero_point}
-    step = scale * np.float32(source.scale)
     if (source.dtype, rounding, scale.size) == ("uint8", "tflite", 1):
         # For uint8, TFLite rounds the product of these two scales to float32.
         quant |= {"input_scale": 1.0, "weight_scale": step.item()}
-    if bias is None:
-        return Filters(weights, None, quant)
-    if bias.data.dtype == "int32" and (bias.scale is None or np.allclose(bias.scale.ravel(), step, 1e-5, 0)):
-        return Filters(weights, bias.data.ravel(), quant)
-    steps = np.rint(bias.real.ravel().astype("float64") / step)
-    return Filters(weights, steps.astype("int32"), quant) if (np.abs(steps) <= INT32_MAX).all() else None
+    return Filters(weights, biases, quant)
+
+
+def _with_headroom(weights: np.ndarray, zero_point: int, bias: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Doubles the scale of each channel whose bias leaves the sum no room in int32.
+
+    Quantizers give a dead channel so small a scale that its bias nearly fills int32. An output step is then millions of
+    the sum's, unless the output saturates, so the bit that the weights lose does not show.
+    """
+    size = np.abs(bias.astype("int64"))
+    if size.max() < 2**30:
+        return weights, bias, scale
+    centred = weights.astype("int16") - zero_point
+    is_full = (size >= 2**30) & (size + 255 * np.abs(centred).sum((1, 2, 3), "int64") > INT32_MAX)
+    weights = np.where(is_full[:, None, None, None], np.rint(centred / 2) + zero_point, weights).astype(weights.dtype)
+    return weights, np.where(is_full, bias // 2, bias), np.where(is_full, 2 * scale, scale)
 
 
 def linear_form(op: Binary) -> tuple[int, int, int, int] | None:
@@ -68,7 +86,9 @@ def linear_form(op: Binary) -> tuple[int, int, int, int] | None:
     """
     quant = op.quant
     assert isinstance(quant, Quant) and isinstance(quant.weight_scale, float)
-    scales = np.array([quant.input_scale, quant.weight_scale if op.function == "add" else -quant.weight_scale], "float32")
+    scales = np.array(
+        [quant.input_scale, quant.weight_scale if op.function == "add" else -quant.weight_scale], "float32"
+    )
     ratios = scales.astype(quant.scale_dtype) / np.float32(quant.output_scale)
     if not 2**-10 <= np.abs(ratios).max() < 2**18:
         raise Unsupported("a sum whose inputs' scales are not within 2^-10 to 2^18 times its output's")

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,9 @@ def load_model(
         raise ToolError(f"reading {path} needs {error.name}. Run: pip install 'tvmops[models]'") from None
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"it must be a file of at most {MAX_FILE_BYTES >> 30} GiB" if path.exists() else "no such file")
+            raise InputError(
+                f"it must be a file of at most {MAX_FILE_BYTES >> 30} GiB" if path.exists() else "no such file"
+            )
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding)
             reader.read()
@@ -85,16 +88,14 @@ def load_model(
             if not unfused.unsupported and not (unfused.inputs and unfused.outputs):
                 raise InputError("it has no inputs or no outputs")
             graph = optimized(unfused)
-            parts = vars(graph) | {"nodes": list(map(_checked, graph.nodes))}
+            parts: dict[str, Any] = vars(graph) | {"nodes": list(map(_checked, graph.nodes))}
     except (Error, MemoryError, OSError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     except Exception as error:  # A damaged file can trip any step, in the format's library as well as here.
+        title = "an ONNX" if format == "onnx" else "a TFLite"
         problem = f"{type(error).__name__}: {error}"[:300]
-        raise InputError(f"{path} is truncated, damaged or not {_TITLES[format]} model ({problem})") from error
+        raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
     return Model(**parts, path=path, format=format, rounding=reader.builder.rounding, unfused=unfused, taps=reader.taps)
-
-
-_TITLES = {"onnx": "an ONNX", "tflite": "a TFLite"}
 
 
 def _checked(node: Node) -> Node:

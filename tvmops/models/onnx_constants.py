@@ -36,4 +36,5 @@ def fold(node: Any, opset: int, inputs: Sequence[np.ndarray | None]) -> np.ndarr
     if any(attribute.t.external_data or attribute.HasField("sparse_tensor") for attribute in node.attribute):
         raise ValueError("an attribute is a sparse or external tensor")
     feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if name}
-    return np.asarray(ReferenceEvaluator(node, opsets={node.domain: opset}).run(None, feeds)[0])
+    (result,) = ReferenceEvaluator(node, opsets={node.domain: opset}).run(None, feeds)
+    return np.asarray(result)

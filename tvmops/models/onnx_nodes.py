@@ -145,7 +145,9 @@ def _binary(function: str, node: OnnxNode) -> Operand:
 
 
 def _divide(node: OnnxNode) -> Value:
-    return node.builder.binary("multiply", node.x, Constant(1 / constant_of(node.operand(1), "divisors").real), node.result)
+    return node.builder.binary(
+        "multiply", node.x, Constant(1 / constant_of(node.operand(1), "divisors").real), node.result
+    )
 
 
 def _activation(name: str, defaults: dict[str, float], node: OnnxNode) -> Value:
@@ -164,7 +166,9 @@ def _softmax(node: OnnxNode) -> Value:
     builder, x, axis = node.builder, node.x, node.attributes.get("axis", -1 if node.opset >= 13 else 1)
     if node.opset >= 13:
         return builder.softmax(x, axis, node.result)
-    return builder.reshape(builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result), x.shape)
+    return builder.reshape(
+        builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result), x.shape
+    )
 
 
 def _concat(node: OnnxNode) -> Value:

@@ -111,18 +111,18 @@ class OnnxReader(Reader):
                 return Value.new(tuple(extent or 0 for extent in _extents(port)), self._typed(port))
         return None
 
-    def _translate(self, proto: Any) -> Sequence[Operand]:
+    def _translate(self, proto: Any) -> Operand:
         kind = proto.op_type
         if proto.domain not in _DOMAINS or (kind not in HANDLERS and kind not in FOLDABLE):
             raise Unsupported
         inputs = [self.operand(name) if name else None for name in proto.input]
         attributes = {entry.name: helper.get_attribute_value(entry) for entry in proto.attribute}
         if kind == "Constant" and "value" in attributes:
-            return [Constant(self._array(attributes["value"]))]
+            return Constant(self._array(attributes["value"]))
         if kind in FOLDABLE and not any(isinstance(x, Value) or (x and x.scale is not None) for x in inputs):
             arrays = [x.data if isinstance(x, Constant) else None for x in inputs]
             self._spend(4 * result_size(kind, arrays))
-            return [Constant(fold(proto, self._opset, arrays))]
+            return Constant(fold(proto, self._opset, arrays))
         if kind not in HANDLERS:
             raise Unsupported("inputs that the model computes; only constant ones")
         is_raw = any(name in self._raw for name in proto.input)
@@ -130,14 +130,13 @@ class OnnxReader(Reader):
         if is_raw and not takes_raw and kind not in MOVES:
             raise Unsupported("integer inputs")
         node = OnnxNode(self.builder, inputs, attributes, self._opset, self._result(proto.output[0]), is_raw)
-        results = HANDLERS[kind](node)
-        results = results if isinstance(results, list) else [results]
-        if any(self._readers[name] for name in proto.output[len(results) :] if name):
-            raise Unsupported(f"more than {len(results)} output")
+        result = HANDLERS[kind](node)
+        if any(self._readers[name] for name in proto.output[1:] if name):
+            raise Unsupported("more than one output")
         gives_raw = kind.startswith("Q") or (is_raw and kind in MOVES)
-        if gives_raw and isinstance(results[0], Value) and not results[0].number.is_float:
-            self._raw.update(proto.output)
-        return results
+        if gives_raw and isinstance(result, Value) and not result.number.is_float:
+            self._raw.add(proto.output[0])
+        return result
 
     def _result(self, name: str) -> Number:
         """What the tensor is quantized to at once, if it is. A clamp commutes with that, so one may come between."""
@@ -148,7 +147,7 @@ class OnnxReader(Reader):
             if reader.op_type == "QuantizeLinear":
                 parameters = [self.operands.get(name) for name in reader.input[1:]]
                 if len(parameters) == 2 and all(isinstance(x, Constant) and x.data.size == 1 for x in parameters):
-                    return number_of(*parameters)
+                    return number_of(parameters[0], parameters[1])
                 break
             name = reader.output[0]
         return FLOAT32

@@ -32,11 +32,21 @@ def window(attributes: Mapping[str, Any], x: Value, kernel: Sequence[int]) -> tu
     pads = attributes.get("pads", ()) if mode == b"NOTSET" else ()
     kernel = pair("kernel_shape", kernel, 1)
     strides, dilations = (pair(name, attributes.get(name, ()), 1) for name in ("strides", "dilations"))
-    axes = zip(x.shape[1:3], kernel, strides, dilations, pair("pads", pads[:rank], 0), pair("pads", pads[rank:], 0), strict=True)
+    axes = zip(
+        x.shape[1:3],
+        kernel,
+        strides,
+        dilations,
+        pair("pads", pads[:rank], 0),
+        pair("pads", pads[rank:], 0),
+        strict=True,
+    )
     sides = []
     for size, taps, stride, dilation, before, after in axes:
         is_same = mode.startswith(b"SAME")
-        axis = sweep(size, taps, stride, dilation, None if is_same else (before, after), bool(attributes.get("ceil_mode")))
+        axis = sweep(
+            size, taps, stride, dilation, None if is_same else (before, after), bool(attributes.get("ceil_mode"))
+        )
         if is_same:
             before, after = (axis.before, max(axis.after, 0))[:: -1 if mode == b"SAME_LOWER" else 1]
         elif attributes.get("ceil_mode") and axis.position(axis.outputs - 1, 0) >= size:

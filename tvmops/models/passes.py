@@ -38,7 +38,12 @@ def _with_gates_joined(graph: Graph) -> list[Node]:
         op = node.op
         if isinstance(op, Binary) and op.function == "multiply" and op.input_shape == op.operand_shape:
             for x, other in (node.inputs, node.inputs[::-1]):
-                if not op.activation and other in gates and gates[other].inputs == (x,) and (name := _gated(gates[other])):
+                if (
+                    not op.activation
+                    and other in gates
+                    and gates[other].inputs == (x,)
+                    and (name := _gated(gates[other]))
+                ):
                     return node._replace(op=Activate(op.input_shape, activation=name), inputs=(x,))
         return node
 
@@ -145,7 +150,10 @@ def _folded(producer: Node, node: Node) -> Node | None:
         return None
     weights, bias = producer.weights, np.zeros(conv.filters, "float32") if producer.bias is None else producer.bias
     if op.function == "multiply":
-        weights, bias = weights * (rows[0, :, None, None, None] if conv.weight_axes == "OHWI" else rows[0]), bias * rows[0]
+        weights, bias = (
+            weights * (rows[0, :, None, None, None] if conv.weight_axes == "OHWI" else rows[0]),
+            bias * rows[0],
+        )
     else:
         bias = bias + rows[0] if op.function == "add" else bias - rows[0]
     return producer._replace(op=conv.replace(activation=op.activation), weights=weights, bias=bias)

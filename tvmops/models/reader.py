@@ -7,7 +7,7 @@ from tvmops.errors import InputError
 from tvmops.models.builder import Builder
 from tvmops.models.values import Operand, Value, value_of
 from tvmops.ops.fields import refuse
-from tvmops.ops.graph import FLOAT32, Graph, Number, Port
+from tvmops.ops.graph import Graph, Number, Port
 from tvmops.ops.layers import Pad
 
 MAX_NODES = 20_000
@@ -78,41 +78,34 @@ class Reader(ABC):
         self.operands[key] = value
 
     def add_node(
-        self, name: str, kind: str, inputs: Sequence[Key], outputs: Sequence[Key], run: Callable[[], Sequence[Operand]]
+        self, name: str, kind: str, inputs: Sequence[Key], outputs: Sequence[Key], run: Callable[[], Operand | None]
     ) -> None:
-        """`run` returns the first outputs."""
-        self.builder.name, count = name, len(self.builder.nodes)
+        """`run` returns the first output."""
+        self.builder.name = name
         try:
-            results = run()
+            result = run()
         except (InputError, _UnknownShape) as error:
             if isinstance(error, InputError):
                 self._unsupported.append(f"node {name!r} ({kind}){': ' * bool(error.args)}{error}")
-            del self.builder.nodes[count:]
             self._loose_ends += [x for key in inputs if isinstance(x := self.operands.get(key), Value)]
             self.operands |= {key: self.declared(key) for key in outputs}
             return
-        for key, result in zip(outputs, results, strict=False):
-            self.operands[key] = result
-            if isinstance(result, Value) and result.buffer not in self._tapped:
-                self.tap(key, result)
+        if result is not None:
+            self.operands[outputs[0]] = result
+        if isinstance(result, Value) and result.buffer not in self._tapped:
+            self.tap(outputs[0], result)
 
     def tap(self, key: Key, value: Value) -> None:
         self.taps[key] = value
         self._tapped.add(value.buffer)
 
     def add_output(self, key: Key, name: str, convert: Callable[[Value], Value]) -> None:
-        def run() -> list[Value]:
+        def run() -> None:
             x = self.builder.arrange(convert(value_of(self.operand(key))))
             if x.buffer.data is not None or any(x.buffer is port.buffer for port in self._inputs + self._outputs):
                 # The caller has separate memory for each.
                 copy = Pad((1, 1, 1, x.buffer.size), dtype=x.number.dtype, before=(0,) * 4, after=(0,) * 4)
                 x = self.builder.emit(copy, [x], x)
             self._outputs.append(Port(name, x.shape, x.number, x.buffer))
-            return []
 
         self.add_node(name, "output", [key], [], run)
-
-    def computed(self, key: Key) -> Value:
-        """float16 is only how a tensor is stored at the network's edge."""
-        x = value_of(self.operand(key))
-        return self.builder.convert(x, FLOAT32) if x.number.is_float else x

@@ -151,8 +151,8 @@ def _reshape(node: TfliteNode) -> Value:
 
 def _squeeze(node: TfliteNode) -> Value:
     options, shape = node.options("Squeeze"), node.x.shape
-    axes = [axis % len(shape) for axis in options.SqueezeDimsAsNumpy()] if options.SqueezeDimsLength() else None
-    return node.builder.reshape(node.x, np.broadcast_to(0, shape).squeeze(axes and tuple(axes)).shape)
+    axes = tuple(options.SqueezeDimsAsNumpy()) if options.SqueezeDimsLength() else None
+    return node.builder.reshape(node.x, np.broadcast_to(0, shape).squeeze(axes).shape)
 
 
 def _expand_dims(node: TfliteNode) -> Value:

@@ -61,12 +61,12 @@ class TfliteReader(Reader):
             run = partial(self._translate, kind, operator.BuiltinOptions(), inputs, outputs)
             self.add_node(self._name(outputs[0]), kind, inputs, outputs, run)
         for index in _items(graph.OutputsAsNumpy(), MAX_NODES):
-            self.add_output(index, self._name(index), lambda x, index=index: self._as_output(x, index))  # type: ignore[misc]
+            self.add_output(index, self._name(index), partial(self._as_output, index))
 
-    def _as_output(self, x: Value, index: int) -> Value:
+    def _as_output(self, index: int, x: Value) -> Value:
         return self.builder.convert(x, self._number(index))
 
-    def _translate(self, kind: str, options: Any, inputs: list[int], outputs: list[int]) -> list[Operand]:
+    def _translate(self, kind: str, options: Any, inputs: list[int], outputs: list[int]) -> Operand:
         if kind not in HANDLERS:
             raise Unsupported
         operands = [None if index < 0 else self.operand(index) for index in inputs]
@@ -74,7 +74,7 @@ class TfliteReader(Reader):
         if is_index and kind != "SHAPE" and any(isinstance(operand, Value) for operand in operands):
             raise Unsupported(f"{self._dtype(outputs[0])} tensors")
         number = FLOAT32 if is_index or self._dtype(outputs[0]) == "float16" else self._number(outputs[0])
-        return [HANDLERS[kind](TfliteNode(self.builder, operands, number, options))]
+        return HANDLERS[kind](TfliteNode(self.builder, operands, number, options))
 
     def operand(self, key: Key) -> Operand:
         if key not in self.operands and (constant := self._constant(int(key))):

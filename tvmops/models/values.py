@@ -30,7 +30,9 @@ def quantized(dtype: str, scale: float, zero_point: int) -> Number:
     if dtype not in EIGHT_BITS:
         raise Unsupported(f"{dtype} tensors")
     limits = np.iinfo(dtype)
-    return Number(dtype, Quant(input_scale=scale).input_scale, integer(limits.min, limits.max)("zero point", zero_point))
+    return Number(
+        dtype, Quant(input_scale=scale).input_scale, integer(limits.min, limits.max)("zero point", zero_point)
+    )
 
 
 class Value(NamedTuple):

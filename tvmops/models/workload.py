@@ -7,6 +7,7 @@ from pathlib import Path
 from tvmops.errors import InputError, unknown
 from tvmops.models.files import SUFFIXES, read_layers
 from tvmops.models.forms import in_dtype, in_layout
+from tvmops.models.model import is_model, load_model
 from tvmops.models.networks import IMAGENET_INPUT, NETWORKS, network_layers
 from tvmops.ops import Operator
 from tvmops.ops.base import DTYPES, LAYOUTS
@@ -17,26 +18,32 @@ Source = str | os.PathLike[str]
 
 
 def load_workload(
-    *sources: Source, dtype: str | None = None, layout: str | None = None, input_shape: Sequence[int] | None = None
+    *sources: Source,
+    dtype: str | None = None,
+    layout: str | None = None,
+    input_shape: Sequence[int] | None = None,
+    rounding: str | None = None,
 ) -> list[Layer]:
-    """The layers of built-in networks and of TOML or JSON files, each with a name of its own.
+    """The layers of built-in networks, of TOML or JSON files and of models, each with a name of its own.
 
     `dtype` and `layout` replace those of every layer. `input_shape` is (batch, height, width), or a whole shape in the
-    layout. It is the input of a network, and of each operator in a list.
+    layout. It is the input of a network, and of each operator in a list. For a model, it and `rounding` are those of
+    `load_model`.
     """
     dtype = None if dtype is None else dtype_choice(*DTYPES)("dtype", dtype)
     layout = None if layout is None else choice(*LAYOUTS)("layout", layout)
-    shape = None if input_shape is None else _shape(input_shape)
+    if rounding is not None and not any(map(is_model, sources)):
+        raise InputError("rounding applies to a model; in a list of operators it is a field of quant")
     layers: dict[str, Layer] = {}
     for source in sources:
-        network = _network_name(source)
-        # The shape of a network's input decides those of its layers, while "assorted" is a mere list.
-        flows = network not in (None, "assorted")
-        first = _network_input(shape, layout) if flows and shape else IMAGENET_INPUT
-        for layer in network_layers(network, first) if network else read_layers(Path(source).expanduser()):
+        if is_model(source):
+            found, shape = load_model(source, input_shape=input_shape, rounding=rounding).layers, None
+        else:
+            found, shape = _listed_layers(source, input_shape, layout)
+        for layer in found:
             try:
                 op = in_layout(layer.op, layout or layer.op.layout)
-                op = in_dtype(_with_input(op, shape) if shape and not flows else op, dtype or op.dtype)
+                op = in_dtype(_with_input(op, shape) if shape else op, dtype or op.dtype)
             except InputError as error:
                 raise InputError(f"{source}, layer {layer.name}: {error}") from error
             name = layer.name
@@ -44,6 +51,19 @@ def load_workload(
                 name += f"_{len(layers)}"
             layers[name] = Layer(name, op, layer.repeats)
     return list(layers.values())
+
+
+def _listed_layers(
+    source: Source, input_shape: Sequence[int] | None, layout: str | None
+) -> tuple[list[Layer], tuple[int, ...] | None]:
+    """The layers, and the input shape that each of them must still be given."""
+    network, shape = _network_name(source), None if input_shape is None else _shape(input_shape)
+    if network is None:
+        return read_layers(Path(source).expanduser()), shape
+    # The shape of a network's input decides those of its layers, while "assorted" is a mere list.
+    if network == "assorted" or shape is None:
+        return network_layers(network), shape
+    return network_layers(network, _network_input(shape, layout)), None
 
 
 def _network_name(source: Source) -> str | None:
@@ -54,7 +74,7 @@ def _network_name(source: Source) -> str | None:
         return None
     name = str(source).lower().replace("-", "_")
     if name not in NETWORKS:
-        raise InputError(f"{unknown('workload', str(source), NETWORKS)}, or a {' or '.join(SUFFIXES)} file")
+        raise InputError(f"{unknown('workload', str(source), NETWORKS)}, or a {' or '.join(SUFFIXES)} file, or a model")
     return name
 
 

@@ -33,6 +33,10 @@ class Image(NamedTuple):
     layout: str
     channel_stride: int
 
+    @classmethod
+    def dense(cls, batch: Extent, height: Extent, width: Extent, channels: int) -> "Image":
+        return cls(batch, height, width, channels, "NHWC", channels)
+
     @property
     def pixels(self) -> Extent:
         return self.height * self.width

@@ -9,6 +9,8 @@ import numpy as np
 from tvmops.ops.fields import Fields, choice, integer, is_sequence, parsed, real, refuse, text_keys
 
 ROUNDINGS = ("fp32", "rndnu", "rndna", "gemmlowp", "tflite")
+# How TFLite's fully connected layers round: a float64 product, ties away from zero.
+DENSE_ROUNDING = "fp64"
 _FLOAT32 = np.finfo("float32")
 _byte = integer(-128, 255)
 
@@ -39,7 +41,7 @@ class Quant(Fields):
     weight_zero_point: int = parsed(_byte, 0)
     output_scale: float = parsed(_scale, 1.0)
     output_zero_point: int = parsed(_byte, 0)
-    rounding: str = parsed(choice(*ROUNDINGS), "fp32")
+    rounding: str = parsed(choice(*ROUNDINGS, DENSE_ROUNDING), "fp32")
     qmin: int | None = parsed(_byte, None)
     qmax: int | None = parsed(_byte, None)
 
@@ -50,7 +52,7 @@ class Quant(Fields):
     @property
     def scale_dtype(self) -> str:
         """The precision in which the rounding mode combines the scales."""
-        return "float64" if self.rounding == "tflite" else "float32"
+        return "float64" if self.rounding in ("tflite", DENSE_ROUNDING) else "float32"
 
     def ratios(self) -> np.ndarray:
         """input_scale × weight_scale / output_scale: one value, or one for each output channel."""

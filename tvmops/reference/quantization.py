@@ -19,7 +19,7 @@ def to_integers(op: Activated, sums: np.ndarray) -> np.ndarray:
 def scale_ratios(op: Activated) -> np.ndarray:
     """Output steps for one step of the sum: one value, or one for each channel."""
     assert isinstance(op.quant, Quant)
-    precision = "float64" if op.quant.rounding == "tflite" else "float32"
+    precision = "float64" if op.quant.rounding in ("tflite", "fp64") else "float32"
     scales = (op.quant.input_scale, op.quant.weight_scale, op.quant.output_scale)
     x, w, y = (np.atleast_1d(scale).astype("float32").astype(precision) for scale in scales)
     with np.errstate(over="ignore", under="ignore"):
@@ -47,22 +47,35 @@ def rescale(sums: np.ndarray, ratios: np.ndarray, rounding: str) -> np.ndarray:
     ratios = np.minimum(ratios, _SATURATING_RATIO)
     if rounding == "fp32":
         return np.rint(sums.astype("float32") * ratios.astype("float32")).astype("int64")
-    fraction, exponent = np.frexp(ratios.astype("float64"))
-    multiplier, exponent = np.floor(np.ldexp(fraction, 31) + 0.5).astype("int64"), exponent.astype("int64")
-    carry = multiplier >> 31
-    multiplier, exponent = multiplier >> carry, exponent + carry
+    if rounding == "fp64":
+        products = sums * ratios
+        return (np.trunc(products) + np.trunc(2 * np.modf(products)[0])).astype("int64")
+    multiplier, exponent = split_ratio(ratios)
     # Products of int32 sums fit int64. Larger sums, as in pooling, take Python's integers.
     wide = "int64" if np.abs(sums).max() < 2**31 else object
     products, exponent = sums.astype(wide) * multiplier.astype(wide), exponent.astype(wide)
     if rounding in ("rndnu", "rndna"):
-        return _shift(products, 31 - exponent, ties_away=rounding == "rndna").astype("int64")
-    high_half = _shift(products, 31 - np.maximum(exponent, 0), ties_away=False)
-    return _shift(high_half, np.maximum(-exponent, 0), ties_away=True).astype("int64")
+        return shift_right(products, 31 - exponent, ties_away=rounding == "rndna").astype("int64")
+    return rescale_twice(products, exponent)
 
 
-def _shift(values: np.ndarray, bits: np.ndarray, ties_away: bool) -> np.ndarray:
+def split_ratio(ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(M, e), where the ratio is nearest to M × 2^(e - 31) and M has 31 bits."""
+    fraction, exponent = np.frexp(ratios.astype("float64"))
+    multiplier = np.floor(np.ldexp(fraction, 31) + 0.5).astype("int64")
+    carry = multiplier >> 31
+    return multiplier >> carry, exponent.astype("int64") + carry
+
+
+def rescale_twice(products: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """`products × 2^(exponent - 31)`, rounded first to the high half and then to the result."""
+    high_half = shift_right(products, 31 - np.maximum(exponent, 0), ties_away=False)
+    return shift_right(high_half, np.maximum(-exponent, 0), ties_away=True).astype("int64")
+
+
+def shift_right(values: np.ndarray, bits: np.ndarray, ties_away: bool) -> np.ndarray:
     """`values / 2^bits` to the nearest integer. Ties go upward, or away from zero."""
     if ties_away:
-        return np.sign(values) * _shift(np.abs(values), bits, ties_away=False)
+        return np.sign(values) * shift_right(np.abs(values), bits, ties_away=False)
     # NumPy shifts by 64 or more as unbounded integers would.
     return np.where(bits == 0, values, ((values >> np.maximum(bits - 1, 0)) + 1) >> 1)

@@ -60,9 +60,13 @@ TVMOPS_API int tvmops_reshape(tvmops_handle *handle, int batch, int height, int 
   return status ? status : tvmops_adopt(handle, &layout);
 }
 
+static tvmops_context tvmops_context_of(const tvmops_handle *handle) {
+  return (tvmops_context){
+      .packed = handle->packed.data, .workspace = handle->workspace.data, .parallel_for = tvmops_pool_for};
+}
+
 TVMOPS_API int tvmops_run(tvmops_handle *handle, const void *input, void *output) {
   if (!handle) return TVMOPS_BAD_ARGUMENT;
-  tvmops_context context = {
-      .packed = handle->packed.data, .workspace = handle->workspace.data, .parallel_for = tvmops_pool_for};
+  tvmops_context context = tvmops_context_of(handle);
   return tvmops_launch_in(&handle->layout, &context, input, output);
 }

@@ -38,6 +38,7 @@ typedef void tvmops_parallel_for(void *pool, tvmops_task *task, void *job, size_
 /* One run. Every thread reads it, so it shares no cache line with the caller's stack. */
 typedef struct __attribute__((aligned(TVMOPS_APART))) {
   char *input, *output, *packed, *shared, *scratch;
+  char *const *tensors; /* a network's inputs and outputs; if NULL, they lie side by side in `input` and `output` */
   size_t scratch_stride;
   int32_t batch, height, width, threads;
   tvmops_parallel_for *parallel_for;
@@ -49,12 +50,18 @@ typedef struct {
   int64_t input_elements, output_elements, largest_buffer, shared_bytes, scratch_bytes;
 } tvmops_plan;
 
+typedef struct {
+  size_t bytes, alignment;
+} tvmops_port;
+
 typedef struct tvmops_kernel {
   const struct tvmops_kernel *fallback; /* the same operator for a lesser CPU, or NULL */
   unsigned features;
   int resizable, has_weights;
   int32_t batch, height, width;
   size_t element_bytes, packed_bytes;
+  int inputs, outputs; /* of a network, whose plan counts bytes */
+  const tvmops_port *ports;
   void (*plan)(int64_t batch, int64_t height, int64_t width, tvmops_plan *plan);
   void (*pack)(char *packed, char *weights, char *bias);
   void (*run)(tvmops_job *job);

@@ -17,3 +17,4 @@
 #include "pool.c"
 #include "stateless.c"
 #include "handle.c"
+#include "network.c"

@@ -60,12 +60,7 @@ static int tvmops_lay_out(const tvmops_kernel *kernel, int batch, int height, in
 }
 
 /* `job` comes with its buffers and its parallel-for. */
-static int tvmops_launch(const tvmops_layout *layout, tvmops_job *job) {
-  size_t element = layout->kernel->element_bytes;
-  if (!tvmops_is_aligned(job->input, element) || !tvmops_is_aligned(job->output, element)) return TVMOPS_BAD_ARGUMENT;
-  if (tvmops_overlap(job->input, (size_t)layout->plan.input_elements * element, job->output,
-                     (size_t)layout->plan.output_elements * element))
-    return TVMOPS_OVERLAP;
+static int tvmops_start(const tvmops_layout *layout, tvmops_job *job) {
   job->scratch_stride = layout->scratch_stride;
   job->batch = layout->batch, job->height = layout->height, job->width = layout->width;
   job->threads = layout->threads;
@@ -73,16 +68,28 @@ static int tvmops_launch(const tvmops_layout *layout, tvmops_job *job) {
   return TVMOPS_OK;
 }
 
+static int tvmops_launch(const tvmops_layout *layout, tvmops_job *job) {
+  size_t element = layout->kernel->element_bytes;
+  if (!tvmops_is_aligned(job->input, element) || !tvmops_is_aligned(job->output, element)) return TVMOPS_BAD_ARGUMENT;
+  if (tvmops_overlap(job->input, (size_t)layout->plan.input_elements * element, job->output,
+                     (size_t)layout->plan.output_elements * element))
+    return TVMOPS_OVERLAP;
+  return tvmops_start(layout, job);
+}
+
+static tvmops_job tvmops_job_in(const tvmops_layout *layout, const tvmops_context *context) {
+  char *workspace = context->workspace;
+  return (tvmops_job){.packed = (char *)context->packed,
+                      .shared = workspace,
+                      .scratch = workspace ? workspace + layout->shared_stride : NULL,
+                      .parallel_for = context->parallel_for,
+                      .pool = context->pool};
+}
+
 static int tvmops_launch_in(const tvmops_layout *layout, const tvmops_context *context, const void *input,
                             void *output) {
-  char *workspace = context->workspace;
-  tvmops_job job = {.input = (char *)input,
-                    .output = output,
-                    .packed = (char *)context->packed,
-                    .shared = workspace,
-                    .scratch = workspace ? workspace + layout->shared_stride : NULL,
-                    .parallel_for = context->parallel_for,
-                    .pool = context->pool};
+  tvmops_job job = tvmops_job_in(layout, context);
+  job.input = (char *)input, job.output = output;
   return tvmops_launch(layout, &job);
 }
 
@@ -110,23 +117,33 @@ TVMOPS_API int tvmops_pack(const tvmops_kernel *kernel, void *packed, const void
   return overflow ? TVMOPS_OVERFLOW : TVMOPS_OK;
 }
 
+/* Whether a buffer of the caller's meets the workspace, or would overwrite the packed weights. */
+static int tvmops_intrudes(const tvmops_layout *layout, const tvmops_context *context, const void *buffer, size_t bytes,
+                           int is_written) {
+  return tvmops_overlap(context->workspace, layout->workspace_bytes, buffer, bytes) ||
+         (is_written && tvmops_overlap(context->packed, layout->kernel->packed_bytes, buffer, bytes));
+}
+
+static int tvmops_check_context(const tvmops_kernel *kernel, const tvmops_context *context, tvmops_layout *layout) {
+  if (!context) return TVMOPS_BAD_ARGUMENT;
+  int threads = context->parallel_for ? context->threads : 1;
+  int status = tvmops_lay_out(kernel, context->batch, context->height, context->width, threads, layout);
+  if (status) return status;
+  size_t packed_bytes = layout->kernel->packed_bytes;
+  if (packed_bytes && !tvmops_is_aligned(context->packed, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
+  if (layout->workspace_bytes && !tvmops_is_aligned(context->workspace, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
+  if (context->workspace_bytes < layout->workspace_bytes) return TVMOPS_OUT_OF_MEMORY;
+  return tvmops_intrudes(layout, context, context->packed, packed_bytes, 0) ? TVMOPS_OVERLAP : TVMOPS_OK;
+}
+
 TVMOPS_API int tvmops_execute(const tvmops_kernel *kernel, const tvmops_context *context, const void *input,
                               void *output) {
-  if (!context) return TVMOPS_BAD_ARGUMENT;
   tvmops_layout layout;
-  int threads = context->parallel_for ? context->threads : 1;
-  int status = tvmops_lay_out(kernel, context->batch, context->height, context->width, threads, &layout);
+  int status = tvmops_check_context(kernel, context, &layout);
   if (status) return status;
-  size_t packed_bytes = layout.kernel->packed_bytes, element = layout.kernel->element_bytes;
-  if (packed_bytes && !tvmops_is_aligned(context->packed, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
-  if (layout.workspace_bytes && !tvmops_is_aligned(context->workspace, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
-  if (context->workspace_bytes < layout.workspace_bytes) return TVMOPS_OUT_OF_MEMORY;
-  size_t input_bytes = (size_t)layout.plan.input_elements * element;
-  size_t output_bytes = (size_t)layout.plan.output_elements * element;
-  if (tvmops_overlap(context->workspace, layout.workspace_bytes, input, input_bytes) ||
-      tvmops_overlap(context->workspace, layout.workspace_bytes, output, output_bytes) ||
-      tvmops_overlap(context->workspace, layout.workspace_bytes, context->packed, packed_bytes) ||
-      tvmops_overlap(context->packed, packed_bytes, output, output_bytes))
+  size_t element = layout.kernel->element_bytes;
+  if (tvmops_intrudes(&layout, context, input, (size_t)layout.plan.input_elements * element, 0) ||
+      tvmops_intrudes(&layout, context, output, (size_t)layout.plan.output_elements * element, 1))
     return TVMOPS_OVERLAP;
   return tvmops_launch_in(&layout, context, input, output);
 }

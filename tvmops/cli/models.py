@@ -1,0 +1,137 @@
+"""`tvmops show`, `validate` and `bench` for a whole model."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tvmops.bench import rivals
+from tvmops.bench.agreement import agreements
+from tvmops.bench.models import time_model
+from tvmops.bench.rivals.runtimes import READERS, TITLES
+from tvmops.bench.tables import Cell, Grid, brief, microseconds
+from tvmops.cli import CHECK_FAILED, DONE
+from tvmops.cli.options import destination_of
+from tvmops.cli.output import print_grid, say
+from tvmops.codegen.network import choose_configs
+from tvmops.errors import InputError
+from tvmops.models import Model
+from tvmops.ops.graph import Port
+from tvmops.runtime.devices.cpus import parse_cpus
+from tvmops.runtime.network import load_network
+from tvmops.testing.networks import random_inputs
+from tvmops.testing.rig import Rig
+from tvmops.tuning.site import open_site
+
+
+def is_whole(model: Model) -> bool:
+    if model.unsupported:
+        say("Parts of the model are not supported (see `tvmops show`), so its other layers are taken one by one.")
+    return not model.unsupported
+
+
+def show_model(model: Model, options: Namespace) -> int:
+    for side, ports in (("Input", model.inputs), ("Output", model.outputs)):
+        for name, shape, number, _ in filter(lambda port: port.name, ports):
+            meaning = "" if number.is_float else f", scale {number.scale:g}, zero point {number.zero_point}"
+            say(f"{side} {name!r}: {number.dtype} {shape}{meaning}")
+    targets, threads, device_model = destination_of(options)
+    flop = sum(node.op.flop for node in model.nodes)
+    sizes = [0 if node.weights is None else node.weights.nbytes for node in model.nodes]
+    for target in targets:
+        say(f"\nTarget {target}, threads={threads}\n")
+        rows, choices = [], choose_configs(model, target, threads, options.log, device_model)
+        for index, (node, choice, size) in enumerate(zip(model.nodes, choices, sizes, strict=True)):
+            layer = " + ".join([brief(node.op), *(step.kind for step in node.follow_up)])
+            texts = (f"layer_{index}", node.name[-40:], layer, str(choice.config) * bool(choice.source), choice.source)
+            costs = (f"{node.op.flop / 1e6:,.2f}", f"{node.op.flop / max(flop, 1):.1%}", f"{size / 1024:,.1f}")
+            rows.append([*map(Cell, (*texts, *costs))])
+        print_grid(Grid(["Name", "In the model", "Layer", "Config", "From", "MFLOP", "Share", "Weights KiB"], rows, 5))
+    say(f"{len(model.nodes)} layers, {flop / 1e6:,.1f} MFLOP, {sum(sizes) / 1024:,.1f} KiB of weights.")
+    for problem in model.unsupported:
+        say(f"Not supported: {problem}")
+    return DONE
+
+
+def _stack(path: Path, port: Port) -> np.ndarray:
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read {path} as a .npy file: {error}") from None
+    fits = isinstance(array, np.ndarray) and array.size and array.dtype == port.number.dtype
+    if not fits or port.shape not in (array.shape, array.shape[1:]):
+        raise InputError(f"{path} must hold input {port.name!r}, {port.number.dtype} {port.shape}, or a stack of such")
+    return np.asarray(array).reshape(-1, *port.shape)
+
+
+def _samples(model: Model, options: Namespace) -> Sequence[Sequence[np.ndarray]]:
+    if not options.input:
+        return [random_inputs(model, abs(options.seed))]
+    stacks = list(map(_stack, options.input, model.inputs))
+    if len(options.input) != len(model.inputs) or len(set(map(len, stacks))) > 1:
+        raise InputError(f"give --input once for each of the model's {len(model.inputs)} inputs, with equal counts")
+    return list(zip(*stacks, strict=True))
+
+
+def validate_model(model: Model, options: Namespace) -> int:
+    samples, runtime = _samples(model, options), TITLES[READERS[model.format][0]]
+    with Rig(options.target, options.device, options.threads, None, options.log, options.cc) as rig:
+        where = {"threads": options.threads or rig.device.cores, "log": options.log, "cc": options.cc}
+        load = partial(load_network, device=rig.device, target=rig.target, guard=True, **where)
+        for number, agreement in enumerate(agreements(model, samples, load), 1):
+            if failures := agreement.failures:
+                say(f"FAILED on input {number}, against {runtime}. First, {failures[0]}")
+                say(f"{len(failures)} of {len(agreement.layers) + len(agreement.outputs)} checks failed.")
+                return CHECK_FAILED
+            inexact = [layer for layer in agreement.layers if layer.largest]
+            say(
+                f"Input {number}: {len(agreement.layers)} layers agree, {len(agreement.layers) - len(inexact)} exactly."
+            )
+            for difference in sorted(inexact, key=lambda layer: layer.largest)[-1:] + agreement.outputs:
+                say(f"  {difference}")
+        say(f"The model agrees with {runtime} on {rig.device.model}.")
+    return DONE
+
+
+def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
+    if options.html:
+        raise InputError("--html charts layers; add --per-layer, or use --json")
+    readers, cpus = READERS[model.format], options.cpus
+    names = [name for name in rivals.select(against) if against or name in readers]
+    if not set(names) <= set(readers):
+        raise InputError(f"--against is {','.join(names)}, but only {' and '.join(readers)} read this format")
+    if options.device in (None, "local") and options.threads == 1 and cpus is None:
+        cpus = [max(os.sched_getaffinity(0))]
+    with open_site(options.device, options.target, options.threads, cpus, options.cc) as site:
+        if against and not site.device.is_local:
+            raise InputError("rivals run only on this machine; leave out --against to time tvmops alone on a device")
+        names = names if site.device.is_local else []
+        contenders, declined = time_model(model, site, names, options.log, 4 * options.time, parse_cpus(cpus))
+    say(f"{model.path.name} on {site.device.model}, target {site.target}, threads={site.threads}\n")
+    rows = []
+    for name, seconds, memory, library, difference in contenders:
+        speed_up = seconds / contenders[0].seconds
+        sizes = (Cell(f"{size / 2**20:,.2f}") for size in (memory, library))
+        rows.append(
+            [
+                Cell(name),
+                Cell(microseconds(seconds)),
+                Cell(f"{speed_up:.2f}×", speed_up < 1),
+                *sizes,
+                Cell(f"{difference:.2g}"),
+            ]
+        )
+    print_grid(
+        Grid(["Runtime", "Latency µs", "Of ours", "Memory MiB", "Code and weights MiB", "Output differs by"], rows, 1)
+    )
+    for name, reason in declined.items():
+        say(f"{name} cannot run the model: {reason}")
+    if options.json:
+        report = {"model": model.path.name, "device": site.device.model, "target": site.target.name}
+        results = {"threads": site.threads, "runtimes": [entry._asdict() for entry in contenders], "declined": declined}
+        options.json.write_text(json.dumps(report | results, indent=1) + "\n", "utf-8")
+    return DONE

@@ -1,0 +1,144 @@
+"""Compiles a network's nodes, and links them behind the same C interface as a single kernel."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tvmops import records
+from tvmops.codegen.library import ENTRY, cached_library, link_source
+from tvmops.codegen.manifest import CompiledKernel
+from tvmops.codegen.network_table import CompiledNetwork, add_network, embed_parameters
+from tvmops.codegen.symbols import with_prefixed_symbols
+from tvmops.codegen.table import Source
+from tvmops.codegen.toolchain import Compiler, find_toolchain
+from tvmops.codegen.workers import CompilePool
+from tvmops.errors import InputError
+from tvmops.ops import Convolution, GlobalAvgPool, Operator
+from tvmops.ops.elementwise import Elementwise
+from tvmops.ops.fields import refuse
+from tvmops.ops.graph import Graph
+from tvmops.records.lookup import Choice
+from tvmops.schedules import Config
+from tvmops.targets import GpuTarget, Target, usable_cores
+
+Log = str | os.PathLike[str] | None
+
+# The one schedule of an operator that has no configs.
+FIXED = Config("fixed")
+# With fewer kernels, starting workers takes longer than it saves.
+_WORTH_A_POOL = 24
+
+
+class _Job(NamedTuple):
+    op: Operator
+    follow_up: tuple[Elementwise, ...]
+    target: Target
+    config: Config
+
+
+def refuse_options(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} applies to single operators, not to a whole model; leave it out")
+
+
+def choose_configs(graph: Graph, target: Target, threads: int, log: Log, device_model: str | None) -> list[Choice]:
+    """One for each node."""
+    if isinstance(target, GpuTarget):
+        raise refuse("target", target.name, "a CPU for a whole model. On a GPU, tune and export its --layers")
+    tunable = dict.fromkeys(node.op for node in graph.nodes if isinstance(node.op, Convolution | GlobalAvgPool))
+    choices: dict[Operator, Choice] = {op: records.choose(op, target, threads, log, device_model) for op in tunable}
+    return [choices.get(node.op, Choice(FIXED, "")) for node in graph.nodes]
+
+
+def _compile_node(job: _Job, prefix: str) -> CompiledKernel:
+    from tvmops.codegen import lowering
+    from tvmops.schedules.cpu import layers
+    from tvmops.schedules.program import Program
+
+    follow_up = layers.following(job.follow_up) if job.follow_up else None
+    if job.config == FIXED:
+        program = Program(job.op, job.target, follow_up=follow_up)
+        layers.build(job.op, program)
+        kernel = lowering.compile_programs([program], FIXED, prefix)
+    else:
+        kernel = lowering.compile_kernel(job.op, job.target, job.config, prefix, follow_up=follow_up)
+    return replace(kernel, object_code=with_prefixed_symbols(kernel.object_code, prefix))
+
+
+def _jobs(graph: Graph, target: Target, choices: Sequence[Choice]) -> list[_Job]:
+    graph.check_supported()
+    return [
+        _Job(node.op, node.follow_up, target, choice.config) for node, choice in zip(graph.nodes, choices, strict=True)
+    ]
+
+
+def _compile(graph: Graph, jobs: Sequence[_Job], prefix: str) -> CompiledNetwork:
+    """Nodes that differ only in their weights share their code."""
+    prefixes = {job: f"{prefix}{index}_" for index, job in enumerate(dict.fromkeys(jobs))}
+    if len(prefixes) < _WORTH_A_POOL or usable_cores() == 1:
+        kernels = {job: _compile_node(job, own) for job, own in prefixes.items()}
+    else:
+        with CompilePool() as pool:
+            futures = {job: pool.call(_compile_node, job, own) for job, own in prefixes.items()}
+            kernels = {job: future.result() for job, future in futures.items()}
+    return CompiledNetwork(graph, tuple(kernels[job] for job in jobs))
+
+
+def build_network(graph: Graph, target: Target, choices: Sequence[Choice], cc: Compiler = None) -> Path:
+    """A library for `Device.load`, from the disk cache. It takes the inputs side by side, and so gives the outputs."""
+    jobs, toolchain = _jobs(graph, target, choices), find_toolchain(target.arch, cc)
+
+    def make() -> bytes:
+        source = Source(['#include "kernel.h"'])
+        network = _compile(graph, jobs, "tvmops_code")
+        add_network(source, network, ENTRY, embed_parameters(source, graph, ENTRY), public=True)
+        return link_source(source, toolchain)
+
+    kernels = [(job.op, job.follow_up, job.config) for job in jobs]
+    return cached_library((kernels, _digest(graph)), target, toolchain, make)
+
+
+def _digest(graph: Graph) -> str:
+    """Of the wiring and the weights."""
+    digest, numbers = (
+        hashlib.sha256(),
+        {port.buffer: index for index, port in enumerate((*graph.inputs, *graph.outputs))},
+    )
+    digest.update(repr((graph, [port.buffer for port in (*graph.inputs, *graph.outputs)])).encode())
+    for node in graph.nodes:
+        digest.update(repr([numbers.setdefault(x, len(numbers)) for x in (*node.inputs, node.output)]).encode())
+        for array in (node.weights, node.bias, *(x.data for x in node.inputs)):
+            digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class NetworkGroup:
+    """A network's group of functions in an export."""
+
+    name: str
+    networks: tuple[CompiledNetwork, ...]  # one for each target, the most demanding first
+
+    @property
+    def targets(self) -> list[Target]:
+        return [network.kernels[0].target for network in self.networks]
+
+    def define(self, source: Source, symbol: str) -> str:
+        """Like `Group.define`."""
+        parameters, fallback = embed_parameters(source, self.networks[0].graph, symbol), None
+        for index, network in reversed(list(enumerate(self.networks))):
+            name = f"{symbol}_{index}" if index else symbol
+            add_network(source, network, name, parameters, fallback)
+            fallback = name
+        return "NULL, NULL"
+
+
+def network_group(
+    name: str, graph: Graph, targets: Sequence[Target], threads: int, log: Log, device_model: str | None
+) -> NetworkGroup:
+    jobs = [_jobs(graph, cpu, choose_configs(graph, cpu, threads, log, device_model)) for cpu in targets]
+    return NetworkGroup(name, tuple(_compile(graph, own, f"{name}_tvmops{i}_") for i, own in enumerate(jobs)))
