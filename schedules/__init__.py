@@ -13,17 +13,33 @@ from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
 from tvmops.schedules.cpu.spaces.sparse import SparseSpace
 from tvmops.schedules.cpu.spaces.winograd import WinogradSpace
-from tvmops.targets import Target, get_target
+from tvmops.schedules.gpu import spaces as gpu
+from tvmops.targets import GpuTarget, Target, get_target
 
-__all__ = ["Config", "check_config", "configs", "default_config", "features", "is_legal", "space_of", "version"]
+__all__ = [
+    "TUNER_ONLY",
+    "Config",
+    "check_config",
+    "configs",
+    "default_config",
+    "features",
+    "is_legal",
+    "space_of",
+    "version",
+]
 
 _SPACES: tuple[type[Space], ...] = (DirectSpace, WinogradSpace, PlanarSpace, SparseSpace, PoolingSpace, Im2ColSpace)
+# These have not run on hardware, so they are built only where the tuner has checked them on the same model of device.
+TUNER_ONLY = ("tensor",)
 
 
 @lru_cache(maxsize=256)
 def _spaces(op: Operator, target: Target) -> dict[str, Space]:
     form = op.tuning_form()
-    spaces = (kind(form, target) for kind in _SPACES if kind.applies(form, target))
+    kinds = [kind for kind in (gpu.SPACES if isinstance(target, GpuTarget) else _SPACES) if kind.applies(form, target)]
+    if not kinds:
+        raise InputError(f"{op} has no kernel for target {target}")
+    spaces = (kind(form, target) for kind in kinds)
     return {space.algorithm: space for space in spaces if all(space.groups)}
 
 
@@ -47,7 +63,8 @@ def configs(op: Operator, target: str | Target = "native", threads: int = 1) -> 
 
 @lru_cache(maxsize=1024)
 def default_config(op: Operator, target: Target, threads: int) -> Config:
-    guesses = ((space, space.best_guess(threads)) for space in _spaces(op, target).values())
+    trusted = (space for space in _spaces(op, target).values() if space.algorithm not in TUNER_ONLY)
+    guesses = ((space, space.best_guess(threads)) for space in trusted)
     space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
     return Config(space.algorithm, **knobs)
 
@@ -64,7 +81,7 @@ def check_config(op: Operator, target: Target, config: Config) -> None:
 
 def version(algorithm: str) -> int | None:
     """The version of an algorithm's schedule, or None if there is no such algorithm."""
-    return next((kind.version for kind in _SPACES if kind.algorithm == algorithm), None)
+    return next((kind.version for kind in _SPACES + gpu.SPACES if kind.algorithm == algorithm), None)
 
 
 def features(op: Operator, target: Target, config: Config, threads: int) -> dict[str, float]:

@@ -23,7 +23,7 @@ from tvmops.records import choose
 from tvmops.records.log import LogPath, readable_logs
 from tvmops.runtime.devices.base import Device
 from tvmops.runtime.devices.cpus import Cpus, parse_cpus
-from tvmops.targets import Target
+from tvmops.targets import Target, api_of
 from tvmops.testing.case import Case
 from tvmops.tuning.layer import Layer
 from tvmops.tuning.site import Site, open_site
@@ -125,8 +125,11 @@ def open_benchmark(
     """`against` defaults to all rivals that are installed. `seconds` is the timing of one layer in five libraries."""
     if not 0 < real("seconds", seconds) < math.inf:
         raise refuse("seconds", seconds, "a positive number")
-    names = rivals.select(against)
-    if device in (None, "local") and threads == 1 and cpus is None:
+    is_gpu = api_of(device.target if isinstance(device, Device) else target)
+    if is_gpu and against:
+        raise InputError("the rivals run on CPUs; leave out --against, or compare with cuDNN through --bundle")
+    names = [] if is_gpu else rivals.select(against)
+    if device in (None, "local") and threads == 1 and cpus is None and not is_gpu:
         # The cores of a shared machine are not equally busy, so all take their turns on the same one.
         cpus = [max(os.sched_getaffinity(0))]
     with open_site(device, target, threads, cpus, cc) as site, contextlib.ExitStack() as stack:

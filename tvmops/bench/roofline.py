@@ -8,6 +8,7 @@ from tvmops.bench.kernels import time_kernels
 from tvmops.bench.results import Roof
 from tvmops.models.forms import in_dtype
 from tvmops.ops import Conv2d, Convolution, FixedPoint, GlobalAvgPool, Im2Col, Operator
+from tvmops.targets import GpuTarget
 from tvmops.testing.case import Case
 from tvmops.tuning.site import Site
 
@@ -18,6 +19,8 @@ _PROBE_SECONDS = 0.1
 class Roofline:
     def __init__(self, site: Site) -> None:
         self._site = site
+        # Images that keep the whole device busy.
+        self._batch = 4 * site.target.gpu.units if isinstance(site.target, GpuTarget) else site.threads
         self._best_seconds = functools.cache(self._measure)
 
     def roof(self, op: Operator) -> Roof:
@@ -26,11 +29,11 @@ class Roofline:
     def peak(self, op: Convolution) -> float:
         """Operations a second in the operator's arithmetic, on a long reduction whose data stay in the caches."""
         # 12 × 24 pixels and 96 filters divide into every usual register tile.
-        probe: Operator = Conv2d((self._site.threads, 12, 24, 256), out_channels=96, kernel=1)
+        probe: Operator = Conv2d((self._batch, 12, 24, 256), out_channels=96, kernel=1)
         if isinstance(op.quant, FixedPoint):
             probe = probe.replace(dtype=op.dtype, quant=op.tuning_form().quant)
         elif not op.is_float:
-            probe = probe.replace(input_shape=(self._site.threads, 12, 24, 1024))
+            probe = probe.replace(input_shape=(self._batch, 12, 24, 1024))
             probe = in_dtype(probe, "int8")
         return probe.flop / self._best_seconds(probe, 4)
 
@@ -38,7 +41,7 @@ class Roofline:
         """Bytes a second when reading or copying, whichever is more, at the power of four below `working_set`."""
         size = min(max(4 ** int(math.log(working_set, 4)), _SMALLEST_SET), _LARGEST_SET)
         # One image for each thread, of 256-byte pixels.
-        threads = self._site.threads
+        threads = self._batch
         pixels = max(size // 256 // threads, 2)
         probes = GlobalAvgPool((threads, pixels, 1, 64)), Im2Col((threads, 1, pixels // 2, 64), kernel=1)
         return max(probe.traffic / self._best_seconds(probe, 1) for probe in probes)

@@ -6,23 +6,28 @@ A kernel's library holds only its object code and its table, so it links quickly
 import importlib.util
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import tvmops
 from tvmops import schedules
 from tvmops.codegen.cache import cached, source_digest
+from tvmops.codegen.drivers import api_flags, driver_library
 from tvmops.codegen.glibc import system_libraries
+from tvmops.codegen.gpu_manifest import GpuKernel
 from tvmops.codegen.manifest import CompiledKernel
 from tvmops.codegen.status import constants_header
 from tvmops.codegen.symbols import with_prefixed_symbols
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import C_SOURCES, Compiler, Toolchain, find_toolchain
+from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.schedules import Config
-from tvmops.targets import Target, get_target
+from tvmops.targets import GpuTarget, Target, get_target
+from tvmops.targets.gpu import Api
 
-ENTRY = "tvmops_entry"
+ENTRY, GPU_ENTRY = "tvmops_entry", "tvmops_gpu_entry"
 
 
 def build_library(
@@ -39,16 +44,22 @@ def build_library(
     toolchain = find_toolchain(cpu.arch, cc)
 
     def make() -> bytes:
+        if isinstance(cpu, GpuTarget):
+            return link_kernel(compile_gpu_kernel(op, cpu, config, "tvmops_code_", resizable), toolchain)
         return link_kernel(compile_kernel(op, cpu, config, "tvmops_code_", resizable), toolchain)
 
     if directory is None:
-        facts = {**vars(cpu), "features": sorted(cpu.features)}
-        return cached("kernel.so", (op, facts, config, resizable, toolchain.identity, _generator_identity()), make)
+        return cached_library((op, config, resizable), cpu, toolchain, make)
     content = make()
     descriptor, path = tempfile.mkstemp(".so", "kernel-", directory)
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
     return Path(path)
+
+
+def cached_library(key: tuple[object, ...], target: Target, toolchain: Toolchain, make: Callable[[], bytes]) -> Path:
+    facts = {**vars(target), "features": sorted(target.features)}
+    return cached("kernel.so", (*key, facts, toolchain.identity, _generator_identity()), make)
 
 
 def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, resizable: bool) -> CompiledKernel:
@@ -59,23 +70,46 @@ def compile_kernel(op: Operator, target: Target, config: Config, prefix: str, re
     return replace(kernel, object_code=with_prefixed_symbols(kernel.object_code, prefix))
 
 
-def link_kernel(kernel: CompiledKernel, toolchain: Toolchain) -> bytes:
-    source = Source(['#include "kernel.h"'])
-    source.add_kernel(kernel, ENTRY, public=True)
+def compile_gpu_kernel(op: Operator, target: GpuTarget, config: Config, prefix: str, resizable: bool) -> GpuKernel:
+    if resizable:
+        raise InputError(f"a kernel for {target} cannot be resizable; build or export one for each shape")
+    from tvmops.codegen import gpu_lowering
+
+    kernel = gpu_lowering.compile_gpu_kernel(op, target, config, prefix)
+    return replace(
+        kernel, host=replace(kernel.host, object_code=with_prefixed_symbols(kernel.host.object_code, prefix))
+    )
+
+
+def link_kernel(kernel: CompiledKernel | GpuKernel, toolchain: Toolchain) -> bytes:
+    if isinstance(kernel, GpuKernel):
+        source = Source(['#include "gpu_kernel.h"'])
+        source.add_kernel(kernel.host, "tvmops_host")
+        kernel.define(source, GPU_ENTRY, "tvmops_host", public=True)
+    else:
+        source = Source(['#include "kernel.h"'])
+        source.add_kernel(kernel, ENTRY, public=True)
+    return link_source(source, toolchain)
+
+
+def link_source(source: Source, toolchain: Toolchain) -> bytes:
     with toolchain.workshop({"table.c": source.text, **source.files}) as shop:
         return shop.link("-shared", shop.compile("table.c", "-O1"), *source.objects)
 
 
-def build_support(toolchain: Toolchain, source: str, *flags: str, is_program: bool = False) -> Path:
-    """One of the fixed C files as a library or a program, from the disk cache."""
+def build_support(
+    toolchain: Toolchain, source: str, *flags: str, is_program: bool = False, api: Api | None = None
+) -> Path:
+    """One of the fixed C files as a library or a program, from the disk cache. With `api`, it uses that driver."""
 
     def make() -> bytes:
         with toolchain.workshop({}) as shop:
-            code = shop.compile(str(C_SOURCES / source), *flags)
-            return shop.link(*([] if is_program else ["-shared"]), code, *system_libraries(shop, is_program))
+            code = shop.compile(str(C_SOURCES / source), *flags, *api_flags(api))
+            driver = [driver_library(shop, api)] if api else []
+            return shop.link(*([] if is_program else ["-shared"]), code, *driver, *system_libraries(shop, is_program))
 
     name = Path(source).stem + ("" if is_program else ".so")
-    return cached(name, (flags, toolchain.identity, constants_header(), source_digest(C_SOURCES.parent)), make)
+    return cached(name, (flags, api, toolchain.identity, constants_header(), source_digest(C_SOURCES.parent)), make)
 
 
 def _generator_identity() -> tuple[object, ...]:

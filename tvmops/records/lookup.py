@@ -35,8 +35,13 @@ def choose(
     which is used only when no log has better.
     """
     target, form = targets.get_target(target), op.tuning_form()
-    model = device_model or targets.host_model()
-    winners = list(_winners(form, target, log))
+    model = device_model or targets.local_model(target)
+    threads = 1 if isinstance(target, targets.GpuTarget) else threads
+    winners = [
+        winner
+        for winner in _winners(form, target, log)
+        if winner.record.device == model or winner.record.config.algorithm not in schedules.TUNER_ONLY
+    ]
     winners.sort(key=lambda winner: (winner.record.threads != threads, winner.record.device != model))
     complaints, choice = [], None
     for record, source in winners:

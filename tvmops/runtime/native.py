@@ -15,8 +15,8 @@ from tvmops.codegen.toolchain import find_toolchain
 from tvmops.errors import ToolError
 from tvmops.targets import get_target
 
-_ffi: Any = _cffi_backend.FFI()
-_BYTES, _INTEGER = _ffi.typeof("char[]"), _ffi.typeof("uintptr_t")
+ffi: Any = _cffi_backend.FFI()
+_BYTES, _INTEGER = ffi.typeof("char[]"), ffi.typeof("uintptr_t")
 
 # Gives the address of a C-contiguous array; raises ValueError for any other, and with `True` for a read-only one.
 address = functools.partial(_cffi_backend.from_buffer, _BYTES)
@@ -24,10 +24,10 @@ address = functools.partial(_cffi_backend.from_buffer, _BYTES)
 
 def address_as_int(array: np.ndarray) -> int:
     """Several times quicker than `array.ctypes.data`."""
-    return int(_ffi.cast(_INTEGER, address(array)))
+    return int(ffi.cast(_INTEGER, address(array)))
 
 
-def _open(path: Path) -> Any:
+def open_library(path: Path) -> Any:
     try:
         return _cffi_backend.load_library(str(path))
     except OSError as error:
@@ -38,13 +38,13 @@ def _open(path: Path) -> Any:
 
 class _Runtime:
     def __init__(self) -> None:
-        self._library = _open(build_support(find_toolchain(get_target().arch), "runtime.c", "-DTVMOPS_API="))
+        self._library = open_library(build_support(find_toolchain(get_target().arch), "runtime.c", "-DTVMOPS_API="))
         self.create = self._function("create", "int(*)(void *, void **, void *, void *, int)")
         self.run = self._function("run", "int(*)(void *, void *, void *)")
         self.destroy = self._function("destroy", "void(*)(void *)")
 
     def _function(self, name: str, signature: str) -> Any:
-        return self._library.load_function(_ffi.typeof(signature), f"tvmops_{name}")
+        return self._library.load_function(ffi.typeof(signature), f"tvmops_{name}")
 
 
 _runtime = functools.cache(_Runtime)
@@ -54,8 +54,8 @@ class Library:
     """A kernel's code, which stays loaded while this object or one of its handles lives."""
 
     def __init__(self, path: Path) -> None:
-        self._library = _open(path)
-        self.entry = self._library.load_function(_ffi.typeof("void *"), ENTRY)
+        self._library = open_library(path)
+        self.entry = self._library.load_function(ffi.typeof("void *"), ENTRY)
 
 
 class Handle:
@@ -65,8 +65,8 @@ class Handle:
     """
 
     def __init__(self, library: Library, weights: np.ndarray | None, bias: np.ndarray | None, threads: int) -> None:
-        runtime, result = _runtime(), _ffi.new("void **")
-        pointers = (_ffi.NULL if array is None else address(array) for array in (weights, bias))
+        runtime, result = _runtime(), ffi.new("void **")
+        pointers = (ffi.NULL if array is None else address(array) for array in (weights, bias))
         if status := runtime.create(library.entry, result, *pointers, threads):
             raise Status(status).error()
         self._library, self._runtime = library, runtime

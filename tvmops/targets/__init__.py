@@ -1,16 +1,45 @@
 """Hardware facts, presets and detection."""
 
+from tvmops.errors import DeviceError
 from tvmops.targets.cpu import CpuTarget
+from tvmops.targets.gpu import GpuTarget, api_of, gpu_preset, target_for
+from tvmops.targets.gpu_host import host_gpu
 from tvmops.targets.host import host_machine, host_model, usable_cores
 from tvmops.targets.presets import PRESETS, preset
 
-__all__ = ["PRESETS", "CpuTarget", "Target", "get_target", "host_model", "usable_cores"]
+__all__ = [
+    "PRESETS",
+    "CpuTarget",
+    "GpuTarget",
+    "Target",
+    "api_of",
+    "get_target",
+    "host_model",
+    "is_native",
+    "local_model",
+    "usable_cores",
+]
 
 Target = CpuTarget
 
 
 def get_target(name: "str | Target" = "native") -> Target:
-    """The target with this name or alias, in any letter case. "native" is this machine's."""
+    """The target with this name or alias, in any letter case. "native", "opencl" and "cuda" are this machine's."""
     if isinstance(name, CpuTarget):
         return name
-    return host_machine().target if str(name).lower() == "native" else preset(name)
+    if api := api_of(name):
+        return target_for(host_gpu(api), host_machine().target.arch) if is_native(name) else gpu_preset(name)
+    return host_machine().target if is_native(name) else preset(name)
+
+
+def is_native(name: object) -> bool:
+    """Whether the name stands for a device's own target."""
+    return str(name).lower() in ("native", api_of(name))
+
+
+def local_model(target: Target) -> str:
+    """The model of what would run `target` on this machine. Empty if it has no such GPU."""
+    try:
+        return host_gpu(target.gpu.api).model if isinstance(target, GpuTarget) else host_model()
+    except DeviceError:
+        return ""

@@ -86,5 +86,5 @@ ALIASES = {
 def preset(name: object) -> CpuTarget:
     key = str(name).lower()
     if (target := PRESETS.get(ALIASES.get(key, key))) is None:
-        raise unknown("target", name, ["native", *PRESETS, *ALIASES])
+        raise unknown("target", name, ["native", "opencl", "cuda", *PRESETS, *ALIASES])
     return target

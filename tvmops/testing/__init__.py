@@ -2,6 +2,7 @@
 
 from tvmops.testing.generator import random_operator, random_tester
 from tvmops.testing.suites import SUITES, cover, suite
+from tvmops.testing.suites.pairwise import pairwise
 from tvmops.testing.testers import (
     ConvolutionTester,
     DepthwiseTester,
@@ -23,6 +24,7 @@ __all__ = [
     "Result",
     "Tester",
     "cover",
+    "pairwise",
     "random_operator",
     "random_tester",
     "suite",

@@ -14,7 +14,7 @@ from tvmops.ops.fields import integer
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Closing, Device
 from tvmops.schedules.config import Config
-from tvmops.targets import Target, get_target
+from tvmops.targets import GpuTarget, Target
 from tvmops.testing.case import Case
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Rig(Closing):
         self._config, self._log, self.cc = config, log, cc
         self.device = open_device(device, target, cc=cc)
         self._is_borrowed = self.device is device
-        self.target = self.device.target if str(target).lower() == "native" else get_target(target)
+        self.target = self.device.resolve(target)
 
     def close(self) -> None:
         if not self._is_borrowed:
@@ -62,12 +62,15 @@ class Rig(Closing):
 
     def jobs(self, tester: "Tester") -> list[Job]:
         """One for each operator among the tester's cases. They differ where a clamp is derived from the data."""
+        cases, shapes = tester.cases(), tuple(tester.next_shapes)
+        if isinstance(self.target, GpuTarget):
+            # A GPU kernel is not resizable, so each shape has its own.
+            cases, shapes = cases + [case.resized(*shape) for case in cases for shape in shapes], ()
         by_operator: dict[Operator, list[Case]] = {}
-        for case in tester.cases():
+        for case in cases:
             by_operator.setdefault(case.op, []).append(case)
         rng = random.Random(f"{tester.seed} {tester.op}") if tester.at_random else None
         threads = self._threads or (rng.choice(_RANDOM_THREADS) if rng else self.device.cores)
-        shapes = tuple(tester.next_shapes)
         return [Job(op, self._choose(op, threads, rng), threads, cases, shapes) for op, cases in by_operator.items()]
 
     def build_and_run(self, job: Job) -> None:

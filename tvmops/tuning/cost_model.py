@@ -52,6 +52,9 @@ def history_samples(records: Iterable[Record], target: Target, ops: Collection[O
 
     layers: dict[tuple[Operator, str, int, str], dict[Config, float]] = defaultdict(dict)
     trials = [record for record in records if record.kind == "trial" and record.is_current]
+    # A CPU teaches nothing about a GPU.
+    apis = {name: targets.api_of(name) for name in {record.target for record in trials}}
+    trials = [record for record in trials if apis[record.target] == targets.api_of(target.name)]
     for record in sorted(trials, key=likeness)[-_MAX_HISTORY:]:
         layers[record.op, record.target, record.threads, record.device][record.config] = record.relative
     samples = []

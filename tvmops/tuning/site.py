@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tvmops import targets
 from tvmops.codegen.status import thread_count
 from tvmops.errors import InputError
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules import Config
-from tvmops.targets import Target
+from tvmops.targets import GpuTarget, Target
 from tvmops.testing.case import Case
 
 
@@ -45,5 +44,5 @@ def open_site(
     with contextlib.ExitStack() as stack:
         if not isinstance(device, Device):
             device = stack.enter_context(open_device(device, target=target, cpus=cpus, cc=cc))
-        resolved = device.target if str(target).lower() == "native" else targets.get_target(target)
-        yield Site(device, resolved, threads or device.cores, cc)
+        resolved = device.resolve(target)
+        yield Site(device, resolved, 1 if isinstance(resolved, GpuTarget) else threads or device.cores, cc)

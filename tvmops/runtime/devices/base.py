@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from tvmops.targets import Target
+from tvmops.errors import DeviceError
+from tvmops.targets import GpuTarget, Target, api_of, get_target, is_native
 
 
 class Closing(ABC):
@@ -59,6 +60,13 @@ class Device(Closing):
         With `guard`, each run is made twice: with a protected page after every buffer, and before it.
         If the two outputs differ, `run` raises CheckError.
         """
+
+    def resolve(self, target: str | Target) -> Target:
+        """What to build for, when the user has named `target` for this device."""
+        if str(target).lower() != "native" and api_of(target) != api_of(self.target):
+            raise DeviceError(f"the device {self.model!r} was opened for {self.target}, and cannot run {target}")
+        wanted = self.target if is_native(target) else get_target(target)
+        return wanted.driven_by(self.target.arch) if isinstance(wanted, GpuTarget) else wanted
 
     def replicas(self) -> "list[Device]":
         """This device, then the other free boards of the same model if it belongs to a farm.

@@ -12,6 +12,7 @@ from tvmops.runtime.devices.runner import RunnerDevice
 from tvmops.targets import Target, get_target
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.detect import Machine
+from tvmops.targets.gpu import Api
 from tvmops.targets.host import host_architecture
 
 _EMULATORS = {"x86_64": "qemu-x86_64", "aarch64": "qemu-aarch64", "armv7": "qemu-arm"}
@@ -33,8 +34,8 @@ _EMULATED_CPUS = {
 class LocalDevice(RunnerDevice):
     is_local = True
 
-    def __init__(self, cpus: Sequence[int] = (), cc: Compiler = None) -> None:
-        super().__init__("this machine", cpus, cc)
+    def __init__(self, cpus: Sequence[int] = (), cc: Compiler = None, api: Api | None = None) -> None:
+        super().__init__("this machine", cpus, cc, api)
 
     def _start_runner(self, arguments: list[str]) -> Architecture:
         arch = get_target().arch

@@ -1,4 +1,4 @@
-"""This side of the conversation with codegen/c/runner.c, over any stream of bytes."""
+"""This side of the conversation with codegen/c/serve.c, over any stream of bytes."""
 
 import signal
 import struct
@@ -15,7 +15,8 @@ from tvmops.runtime.devices.base import Closing
 
 REQUEST = struct.Struct("<9q")  # command, kernel, timeout in ms, three arguments, the sizes of three parts
 REPLY = struct.Struct("<3q")  # status, value, the size of the data
-_CRASHED, _FAILED = -1, -2
+_CRASHED, _FAILED, _FAULT = -1, -2, -3
+DESCRIPTION = struct.Struct("<256s5Q")  # a targets.gpu.Description
 # The runner enforces timeouts itself. A link that stays silent this much longer is taken for dead.
 GRACE_SECONDS = 30
 
@@ -28,6 +29,7 @@ class Command(IntEnum):
     RUN = 2
     TIME = 3
     UNLOAD = 4
+    DESCRIBE = 5
 
 
 class Placement(IntEnum):
@@ -56,11 +58,18 @@ class Reply(NamedTuple):
     value: int
     data: bytearray
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the runner has ended, as it does after an error of a GPU's driver."""
+        return self.status == _FAULT
+
     def checked(self, timeout: float) -> "Reply":
         if self.status == _CRASHED and self.value == signal.SIGALRM:
             raise KernelCrash(f"the kernel did not finish in {timeout:g} s")
         if self.status == _CRASHED:
             raise KernelCrash(f"the kernel crashed: {signal.strsignal(self.value) if self.value else 'it exited'}")
+        if self.status == _FAULT:
+            raise KernelCrash(f"the kernel failed on the GPU: {self.data.decode(errors='replace').strip()}")
         if self.status == _FAILED:
             raise DeviceError(f"the device cannot load the library: {self.data.decode(errors='replace')}")
         if self.status:

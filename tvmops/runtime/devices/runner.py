@@ -15,9 +15,22 @@ from tvmops.codegen.toolchain import Compiler, find_toolchain
 from tvmops.errors import CheckError, DeviceError, InputError, KernelCrash
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.cpus import parse_cpus
-from tvmops.runtime.devices.protocol import Command, Link, LinkLost, Part, Placement, Reply, exchange, read_reply
+from tvmops.runtime.devices.protocol import (
+    DESCRIPTION,
+    Command,
+    Link,
+    LinkLost,
+    Part,
+    Placement,
+    Reply,
+    exchange,
+    read_reply,
+)
+from tvmops.targets import GpuTarget, Target
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.detect import Machine, detect
+from tvmops.targets.gpu import Api, Description, can_launch, target_for
+from tvmops.targets.gpu_host import DRIVERS, INSTALL, text_of
 from tvmops.targets.host import elf_architecture
 
 Result = TypeVar("Result")
@@ -28,8 +41,10 @@ _LOAD_SECONDS = 600
 class RunnerDevice(Device):
     patience = 0.0  # seconds for which a lost device is tried again
 
-    def __init__(self, name: str, cpus: Sequence[int], cc: Compiler) -> None:
-        self.name, self._cpus, self._cc = name, cpus, cc
+    def __init__(self, name: str, cpus: Sequence[int], cc: Compiler, api: Api | None = None) -> None:
+        """With `api`, the device is the machine's GPU."""
+        self.name, self._cpus, self._cc, self._api = name, cpus, cc, api
+        self._gpu: Description | None = None
         self._link: Link | None = None
         self._closed = False
         # Replaced whenever the runner forgets its kernels.
@@ -37,6 +52,8 @@ class RunnerDevice(Device):
         try:
             self.machine = self._connect()
         except LinkLost as error:
+            if api and DRIVERS[api] in str(error):
+                raise self._no_gpu(api) from None
             raise DeviceError(f"cannot reach {name}: {error}") from None
         self.model, self.target = self.machine.model, self.machine.target
 
@@ -45,7 +62,9 @@ class RunnerDevice(Device):
         """Starts the device's `_runner_for` with these arguments, at the end of a new `_link`."""
 
     def _runner_for(self, arch: Architecture) -> Path:
-        return build_support(find_toolchain(arch, self._cc), "runner.c", is_program=True)
+        return build_support(
+            find_toolchain(arch, self._cc), "gpu_runner.c" if self._api else "runner.c", is_program=True, api=self._api
+        )
 
     def _architecture_of(self, shell: bytes | bytearray) -> Architecture:
         """From the start of the device's /bin/sh."""
@@ -56,6 +75,21 @@ class RunnerDevice(Device):
     def _identify(self, arch: Architecture) -> Machine:
         status = dict(line.partition(":")[::2] for line in self._read_file("/proc/self/status").splitlines())
         return detect(arch, self._read_file("/proc/cpuinfo"), parse_cpus(status.get("Cpus_allowed_list")))
+
+    def _identify_gpu(self, api: Api, arch: Architecture) -> Machine:
+        if not (data := self.request(Command.DESCRIBE, _LOAD_SECONDS).data):
+            raise self._no_gpu(api)
+        model, *limits = DESCRIPTION.unpack(data)
+        self._gpu, self.cores = Description(text_of(model), *limits), 1
+        return Machine(self._gpu.model, target_for(self._gpu, arch), frozenset())
+
+    def _no_gpu(self, api: Api) -> DeviceError:
+        return DeviceError(f"{self.name} has no {api} device: {INSTALL[api]}")
+
+    def can_run(self, target: Target) -> bool:
+        if isinstance(target, GpuTarget):
+            return self._gpu is not None and can_launch(self._gpu, target.gpu)
+        return self._gpu is None and self.machine.can_run(target)
 
     def _read_file(self, path: str) -> str:
         return self.request(Command.READ_FILE, 10, parts=[path.encode() + b"\0"]).data.decode(errors="replace")
@@ -68,7 +102,7 @@ class RunnerDevice(Device):
             if greeting.status:
                 raise InputError(f"cpus is {list(self._cpus)}, but {self.name} does not offer all of those")
             self.cores = greeting.value
-            return self._identify(arch)
+            return self._identify_gpu(self._api, arch) if self._api else self._identify(arch)
         except BaseException:
             self._disconnect()
             raise
@@ -109,6 +143,8 @@ class RunnerDevice(Device):
         except BaseException:
             self._disconnect()  # also after Ctrl-C, which may leave half a message in the stream
             raise
+        if reply.is_last:
+            self._disconnect()
         if reply.status == Status.UNSUPPORTED_CPU:
             raise DeviceError(f"{self.name} ({self.target}) lacks an instruction set of the kernel's target")
         try:

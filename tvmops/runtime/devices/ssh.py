@@ -12,6 +12,7 @@ from tvmops.runtime.devices.process import ProcessLink
 from tvmops.runtime.devices.protocol import GRACE_SECONDS, Link, LinkLost
 from tvmops.runtime.devices.runner import REBOOT_SECONDS, RunnerDevice
 from tvmops.targets.cpu import Architecture
+from tvmops.targets.gpu import Api
 from tvmops.targets.host import ELF_HEADER_BYTES
 
 # Neither the user nor the host may start with a dash, which ssh would take for an option.
@@ -38,7 +39,7 @@ _BOOTSTRAP = " ".join(
 class SshDevice(RunnerDevice):
     patience = REBOOT_SECONDS
 
-    def __init__(self, address: str, cpus: Sequence[int] = (), cc: Compiler = None) -> None:
+    def __init__(self, address: str, cpus: Sequence[int] = (), cc: Compiler = None, api: Api | None = None) -> None:
         if not (match := _ADDRESS.fullmatch(address)):
             raise refuse("device", address, "ssh://[user@]host[:port]")
         if not (ssh := shutil.which("ssh")):
@@ -47,7 +48,7 @@ class SshDevice(RunnerDevice):
         self._ssh = [ssh, "-T", *(f"-o{option}" for option in options)]
         self._ssh += [f"-{flag}{match[name]}" for flag, name in (("l", "user"), ("p", "port")) if match[name]]
         self._ssh += ["--", match["host"].strip("[]")]
-        super().__init__(address, cpus, cc)
+        super().__init__(address, cpus, cc, api)
 
     def _start_runner(self, arguments: list[str]) -> Architecture:
         command = "exec " + shlex.join(["sh", "-c", _BOOTSTRAP, "sh", *arguments])

@@ -1,0 +1,7 @@
+"""The configs of the GPU algorithms. Nothing here imports TVM."""
+
+from tvmops.schedules.cpu.spaces.base import Space
+from tvmops.schedules.gpu.spaces.convolution import DepthwiseSpace, GemmSpace, TensorSpace, TiledSpace
+from tvmops.schedules.gpu.spaces.streaming import GatherSpace, ReduceSpace
+
+SPACES: tuple[type[Space], ...] = (TiledSpace, GemmSpace, TensorSpace, DepthwiseSpace, ReduceSpace, GatherSpace)

@@ -1,0 +1,134 @@
+"""What the GPU convolutions share: packed weights, and a work item's sums from their start to their store."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import te, tirx
+
+from tvmops.compute.arithmetic import Arithmetic, Parameters, arithmetic_for, to_output
+from tvmops.compute.packing import Reduction, pack_weights
+from tvmops.compute.primitives import Expr, Tensor, bits_as, constant, fold, select
+from tvmops.compute.tiling import minimum, unravel
+from tvmops.ops import Convolution
+from tvmops.schedules.cpu.filters import prepare_filters
+from tvmops.schedules.cpu.spaces.base import Knobs
+from tvmops.schedules.gpu.kernel import Kernel, all_of, below, copied
+from tvmops.schedules.gpu.spaces.convolution import HALF_PAIRS, ConvolutionSpace
+from tvmops.schedules.gpu.windows import Windows
+from tvmops.schedules.nests import serial
+
+
+class _HalfPairs(Arithmetic):
+    def word(self, elements: Sequence[Expr]) -> Expr:
+        return super().word([bits_as(element, "uint16") for element in elements])
+
+
+class Sums:
+    """The (pixels, vectors, lanes) sums of the work item that has channel tile `item` of `block`.
+
+    `weights` is (blocks, words, vectors, items × lanes), so that neighbouring work items read neighbouring vectors.
+    Words run over taps and then channels, and are followed by zeros up to `words`.
+    """
+
+    def __init__(
+        self, kernel: Kernel, space: ConvolutionSpace, knobs: Knobs, block: Expr, item: Expr, words: int
+    ) -> None:
+        op = kernel.program.op
+        assert isinstance(op, Convolution)
+        self.kernel, self.op, self.space = kernel, op, space
+        self.channels = channels = space.channels(knobs)
+        self.arithmetic = _HalfPairs(op, HALF_PAIRS) if space.format == HALF_PAIRS else arithmetic_for(op, space.format)
+        self.windows = Windows(op, kernel.input, tirx.const(self.arithmetic.conversion.zero_point, op.dtype))
+        self._pack(words)
+        self.tile = kernel.let(block * channels.items + item)
+        self.first = kernel.let(channels.first(self.tile))
+        self.totals = kernel.private(
+            "totals", (knobs["pixels"], channels.vectors, channels.lanes), space.format.accumulator
+        )
+        kernel.assign(self.totals, lambda _, vector, lane: self.arithmetic.start(self._parameters(vector, lane)))
+
+    def _pack(self, words: int) -> None:
+        program, op, channels, format = self.kernel.program, self.op, self.channels, self.space.format
+        filters, self._table = prepare_filters(program, self.arithmetic)
+        shape = (channels.blocks, words, channels.vectors, channels.items * channels.lanes)
+        self.weights = program.buffer("packed", "packed_weights", shape, format.weight_word)
+        self.kernel.tables += [self._table, self.weights]
+        stage = program.packing_stage("weights", channels.blocks)
+
+        def weight(_row: Expr, _run: Expr, position: Expr, vector: Expr, slot: Expr) -> Expr:
+            tap, c = position // tap_length, position % tap_length
+            tile = stage.position[0] * channels.items + slot // channels.lanes
+            k = channels.first(tile) + vector * channels.lanes + slot % channels.lanes
+            value = self.arithmetic.weight(
+                filters.weight(k, tap // op.kernel[1], tap % op.kernel[1], minimum(c, op.group_inputs - 1))
+            )
+            return select(c < op.group_inputs, value, constant(0, value))
+
+        tap_length = self.space.tap_words * format.depth
+        view = te.placeholder((shape[0], 1, 1, *shape[1:]), format.weight_word, self.weights.op.name)
+        reduction = Reduction(1, 1, self.space.words * format.depth, format.depth)
+        stage.emit(pack_weights(self.arithmetic, reduction, view, stage.position[0], weight), serial)
+
+    def _parameters(self, vector: Expr, lane: Expr) -> Parameters:
+        return lambda index: self._table[index, self.first + vector * self.channels.lanes + lane]
+
+    def read_inputs(
+        self, rows: int, words: int, element: Callable[[Expr, Expr, Any], Expr], first: Callable[[Expr], Expr]
+    ) -> Tensor:
+        """Rows of so many words of `element(row, channel, is_real)`, from channel `first(row)` of the group."""
+        depth, inputs = self.space.format.depth, self.op.group_inputs
+
+        def read(row: Expr, offset: Expr) -> Expr:
+            channel = first(row) + offset
+            return element(row, channel, below(channel, inputs, self.space.tap_words * depth))
+
+        return copied((rows, words * depth), read)
+
+    def operands(self, raw: Tensor) -> Tensor:
+        """Rows of input elements as rows of words."""
+        depth, convert = self.space.format.depth, self.arithmetic.conversion
+        return te.compute(
+            (raw.shape[0], int(raw.shape[1]) // depth),
+            lambda row, word: self.arithmetic.word([convert(raw[row, word * depth + i]) for i in range(depth)]),
+            name="operands",
+        )
+
+    def add(self, operand: Callable[[Expr, Expr, Expr], Expr], weights: Tensor) -> None:
+        """Adds `operand(pixel, word, lane)` times the (words, vectors, lanes) of `weights`."""
+        word, arithmetic = te.reduce_axis((0, weights.shape[0]), "word"), self.arithmetic
+
+        def total(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+            product = arithmetic.product(operand(pixel, word, lane), weights[word, vector, lane])
+            return fold(arithmetic.add, self.totals[pixel, vector, lane], product, [word])
+
+        sums = te.compute(self.totals.shape, total, name="sums")
+        self.kernel.assign(self.totals, lambda *index: sums[index])
+
+    def read_weights(self, count: int, row: Callable[[Expr, Expr, Expr], Expr], item: Expr) -> Tensor:
+        """This work item's part of `count` words, from `row(word, vector, slot)`."""
+        vectors, lanes = self.channels.vectors, self.channels.lanes
+        return copied(
+            (count, vectors, lanes), lambda word, vector, lane: row(word, vector, item * lanes + lane), "factors"
+        )
+
+    def store(self, pixel_of: Callable[[Expr], Expr], is_real: Callable[[Expr], Any]) -> None:
+        """Finishes the sums. Row i of them is output pixel `pixel_of(i)` of the batch."""
+        output, channels = self.op.output, self.channels
+
+        def finish(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+            total = self.totals[pixel, vector, lane]
+            return to_output(self.op, self.arithmetic.finish(total, self._parameters(vector, lane)))
+
+        def place(row: Expr, vector: Expr, lane: Expr) -> tuple[Expr]:
+            n, pixel = (
+                (0, pixel_of(row)) if output.layout == "NHWC" else unravel(pixel_of(row), output.batch, output.pixels)
+            )
+            return (output.offset(n, 0, pixel, self.first + vector * channels.lanes + lane),)
+
+        finished = te.compute(self.totals.shape, finish, name="finished")
+        has_tile = all_of(
+            below(self.tile, channels.groups * channels.pitch, channels.blocks * channels.items),
+            below(self.tile % channels.pitch, channels.cover.number, channels.pitch),
+        )
+        stored = copied(finished.shape, lambda *index: finished[index])
+        self.kernel.store(stored, self.kernel.output, place, lambda row, *_: all_of(has_tile, is_real(row)))

@@ -1,0 +1,101 @@
+/* A libcuda whose modules are libraries made with emulator.h. It is compiled against NVIDIA's own header.
+ * It insists on initialization, a current context and valid addresses. MOCK_CUDA_FAULT makes launches fail. */
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <dlfcn.h>
+#include <elf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define READY if (!is_initialized) return CUDA_ERROR_NOT_INITIALIZED
+#define CURRENT READY; if (!depth) return CUDA_ERROR_INVALID_CONTEXT
+enum { PAGE = 1 << 16, SLOTS = 256 };
+
+struct CUmod_st { int file; void *library; };
+struct CUevent_st { struct timespec time; };
+static struct { char *start; size_t bytes; } blocks[SLOTS];
+static int is_initialized, primary;
+static _Thread_local int depth;
+CUstream mock_last_stream;
+int mock_live_objects;
+
+CUresult cuInit(unsigned flags) { return is_initialized = 1, flags ? CUDA_ERROR_INVALID_VALUE : 0; }
+CUresult cuGetErrorString(CUresult error, const char **text) { return *text = "mock failure", 0; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { READY; return *device = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : 0; }
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) { return snprintf(name, size, "Mock GPU"), 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { READY; return *context = (void *)&primary, 0; }
+CUresult cuCtxGetCurrent(CUcontext *context) { READY; return *context = depth ? (void *)&primary : NULL, 0; }
+CUresult cuCtxPushCurrent(CUcontext context) { return context == (void *)&primary ? depth++, 0 : CUDA_ERROR_INVALID_CONTEXT; }
+CUresult cuCtxPopCurrent(CUcontext *context) { CURRENT; return depth--, 0; }
+CUresult cuCtxSynchronize(void) { CURRENT; return 0; }
+CUresult cuStreamSynchronize(CUstream stream) { CURRENT; return 0; }
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : 6;
+  return *value == 8 || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  CURRENT;
+  const Elf64_Ehdr *header = image;
+  struct CUmod_st loaded = {memfd_create("module", 0)};
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", loaded.file);
+  if (write(loaded.file, image, header->e_shoff + header->e_shnum * header->e_shentsize) < 0) abort();
+  if (!(loaded.library = dlopen(path, RTLD_NOW))) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+  return *(*module = malloc(sizeof loaded)) = loaded, mock_live_objects++, 0;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  CURRENT;
+  return *function = dlsym(module->library, "launch"), dlsym(module->library, name) ? 0 : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  CURRENT;
+  return dlclose(module->library), close(module->file), free(module), mock_live_objects--, 0;
+}
+
+/* A block ends within 16 bytes of a protected page. */
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  CURRENT;
+  size_t inside = (bytes + PAGE - 1) / PAGE * PAGE, slot = 0;
+  char *start = mmap(NULL, inside + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(start + PAGE, inside, PROT_READ | PROT_WRITE);
+  memset(start + PAGE, 0x55, inside);
+  while (blocks[slot].start) slot++;
+  blocks[slot].start = start + PAGE + inside - (bytes + 15) / 16 * 16, blocks[slot].bytes = bytes;
+  return *address = (CUdeviceptr)blocks[slot].start, mock_live_objects++, 0;
+}
+
+static int slot_of(CUdeviceptr address, size_t bytes) {
+  for (int slot = 0; slot < SLOTS; slot++)
+    if ((char *)address >= blocks[slot].start && (char *)address + bytes <= blocks[slot].start + blocks[slot].bytes) return slot;
+  abort();
+}
+
+CUresult cuMemFree(CUdeviceptr address) { CURRENT; return blocks[slot_of(address, 1)].start = NULL, mock_live_objects--, 0; }
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { CURRENT; return slot_of(to, n), memcpy((void *)to, from, n), 0; }
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) { CURRENT; return slot_of(from, n), memcpy(to, (void *)from, n), 0; }
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                        unsigned shared, CUstream stream, void **arguments, void **extra) {
+  CURRENT;
+  if (gy * gz * by * bz != 1 || bx > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
+  if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
+  mock_last_stream = stream;
+  return ((void (*)(unsigned, unsigned, void **))function)(gx, bx, arguments), 0;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) { CURRENT; return *event = calloc(1, sizeof **event), 0; }
+CUresult cuEventRecord(CUevent event, CUstream stream) { return clock_gettime(CLOCK_MONOTONIC, &event->time), 0; }
+CUresult cuEventSynchronize(CUevent event) { return 0; }
+CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return *milliseconds = (end->time.tv_sec - start->time.tv_sec) * 1e3 + (end->time.tv_nsec - start->time.tv_nsec) * 1e-6, 0;
+}

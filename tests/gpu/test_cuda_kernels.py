@@ -1,0 +1,51 @@
+"""CUDA without a GPU: the real compiler's verdict on each schedule, and its results on the CPU."""
+
+import random
+
+import pytest
+
+from tvmops import Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col, schedules, testing
+from tvmops.codegen.gpu_lowering import describe_gpu
+from tvmops.codegen.nvrtc import compile_cubin
+from tvmops.runtime.devices import open_device
+from tvmops.targets import get_target
+
+_DENSE = Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, padding=1, activation="relu")
+LAYERS = {
+    **{dtype: _DENSE.replace(dtype=dtype) for dtype in ("float32", "float16", "int8")},
+    "depthwise": DepthwiseConv2d((8, 56, 56, 144), kernel=3, padding=1),
+    "pooling": GlobalAvgPool((8, 7, 7, 1280)),
+    "im2col": Im2Col((1, 56, 56, 64), kernel=3, padding=1),
+}
+
+
+@pytest.mark.parametrize("sm", [75, 90])
+@pytest.mark.parametrize("op", LAYERS.values(), ids=LAYERS)
+def test_each_schedule_compiles_without_spills(op, sm, by_algorithm):
+    pytest.importorskip("cuda.bindings")
+    target = get_target(f"cuda:sm_{sm}")
+    for options in by_algorithm(op, target):
+        launches = {config: schedules.space_of(op, target, config).launch(dict(config.knobs)) for config in options}
+        for config in {options[0], max(options, key=lambda config: launches[config].registers)}:
+            source = describe_gpu(op, target, config, "source")
+            cubin = compile_cubin(source, sm)
+            assert cubin.code.startswith(b"\x7fELF")
+            assert " 0 bytes stack frame, 0 bytes spill stores" in cubin.log, config
+            body = source.partition('extern "C"')[2]
+            assert ("add_dot(" in body) == (op.dtype == "int8" and config.algorithm != "tensor")
+        assert "load_bytes<" in describe_gpu(op, target, options[0], "source").partition('extern "C"')[2]
+
+
+def test_each_schedule_is_right(sample, mock_cuda, by_algorithm):
+    with open_device(None, "cuda") as device:
+        assert (device.model, device.target.name) == ("Mock GPU", "cuda:sm_86")
+        for options in by_algorithm(sample, device.target):
+            testing.tester_for(sample).test("cuda", device, config=random.Random(0).choice(options))
+
+
+@pytest.mark.slow
+def test_a_sample_of_the_suites_is_right(mock_cuda):
+    with open_device(None, "cuda") as device:
+        for tester in testing.suite("precommit", 60):
+            tester.at_random = True
+            tester.test("cuda", device)
