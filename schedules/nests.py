@@ -9,7 +9,8 @@ from tvm import s_tir, te, tirx
 from tvmops.compute.primitives import Expr, Scatter, Tensor
 from tvmops.ops import Sweep
 
-SKEW, PREFETCH = "tvmops.skew", "tvmops.prefetch"
+# Loop annotations, which `cpu.rewrites` acts on. PIN is 1 to pin each iteration, 0 to pin them together.
+SKEW, PREFETCH, PIN = "tvmops.skew", "tvmops.prefetch", "tvmops.pin"
 
 
 class Prefetch(NamedTuple):
@@ -58,8 +59,14 @@ def registers(
             schedule.decompose_reduction(name, loops[names[0]])
             if prefetch and name == "sums":
                 schedule.annotate(loops[prefetch.axis], PREFETCH, [prefetch.tensor.op.name, *prefetch.distances])
-            if skew and names == list(order) and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:]):
+            is_skewed = names == list(order) and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:])
+            if skew and is_skewed:
                 schedule.annotate(loops[names[-2]], SKEW, [skew.stride, skew.dilation])
+            if names == list(order):
+                wide = [
+                    axis for axis in names[-3:] if axis not in rolled and schedule.get(loops[axis]).extent.value > 1
+                ]
+                schedule.annotate(loops[(wide or names)[-1]], PIN, int(bool(skew)))
 
     return apply
 

@@ -98,7 +98,9 @@ class _Direct:
             else:
                 stretches = Stretch(down, *ranges["row"][::-1]), Stretch(across, begin, count)
             channels = (first_group * op.group_inputs, groups * op.group_inputs)
-            view = window.staged(program, stage, self.source, arithmetic.conversion, n, *stretches, *channels)
+            view = window.staged(
+                program, stage, self.source, arithmetic.conversion, n, *stretches, *channels, space.has_pairs(knobs)
+            )
 
         with ExitStack() as loops:
             at = {name: loops.enter_context(stage.loop(*ranges[name])) for name in ORDERS[knobs["order"]]}
@@ -111,7 +113,7 @@ class _Direct:
             else:
                 read, taps = self._reader(stage, arithmetic, view, y, x, pixels, channel), (0, op.kernel[0])
             start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
-            sums = tile_sums(tile, pixels, read, start, taps, knobs["unroll"], space.by_lane)
+            sums = tile_sums(tile, pixels, read, start, taps, knobs["unroll"], space.by_lane, space.has_pairs(knobs))
             origin = stage.let(self.result.image.offset(n, y, x, 0))
             pitch = self.result.image.channel_stride
             stored = finish_tile(tile, pixels, lambda *i: sums[i], self.result.tensor, lambda i: origin + i * pitch)

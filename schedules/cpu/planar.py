@@ -13,7 +13,7 @@ from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.planes import Planes
 from tvmops.schedules.cpu.spaces.base import Knobs
-from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row
+from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row, multiplies_by_lane
 from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.window import Stretch
 from tvmops.schedules.nests import Schedule, registers
@@ -101,7 +101,9 @@ def _convolve(program: Program, space: PlanarSpace, knobs: Knobs, source: Placed
 
             tile = FilterTile(arithmetic, tiles, reduction, weights, table, number, k)
             chunk = next(size for size in (4, 2, 1) if space.words % size == 0) if op.kernel == (1, 1) else 1
-            sums = planar_sums(tile, (down.size, vectors, lanes), read, chunk, program.target.multiplies_by_lane)
+            sums = planar_sums(
+                tile, (down.size, vectors, lanes), read, chunk, multiplies_by_lane(format, program.target)
+            )
             image, origin = result.image, stage.let(result.image.offset(n, y, x, k))
             stored = finish_planes(
                 arithmetic, table, k, sums, across.size, result.tensor, lambda f, r: origin + image.offset(0, r, 0, f)

@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmops.compute.primitives import Expr
-from tvmops.schedules.nests import PREFETCH, SKEW
+from tvmops.schedules.nests import PIN, PREFETCH, SKEW
 from tvmops.targets import Target
 
 
@@ -94,6 +94,27 @@ def insert_prefetches(body: Any, _target: Target) -> Any:
         return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt([hints, loop.body]))
 
     return tvm_ffi.structural_map(body, (tirx.For, prefetch))
+
+
+def pin_sums(body: Any, target: Target) -> Any:
+    """Keeps multiply-adds in the schedule's order, which fits the registers. Left alone, LLVM hoists loads and spills.
+
+    A fake use emits nothing, but no instruction is moved across it. AArch64 is left alone: it has registers
+    to spare, and its in-order cores need LLVM's order.
+    """
+
+    def pin(loop: tirx.For) -> Any:
+        if PIN not in loop.annotations or target.arch == "aarch64":
+            return loop
+        stores: list[tirx.BufferStore] = []
+        tvm_ffi.structural_walk(loop.body, (tirx.BufferStore, stores.append))
+        total = tirx.BufferLoad(stores[-1].buffer, stores[-1].indices)
+        use = tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.fake.use", total))
+        if int(loop.annotations[PIN]):
+            return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt([loop.body, use]))
+        return tirx.SeqStmt([tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, s) for s in (loop.body, use)])
+
+    return tvm_ffi.structural_map(body, (tirx.For, pin))
 
 
 def _once(loop: tirx.For, value: int, body: Any) -> tirx.For:

@@ -7,7 +7,7 @@ from tvm import te
 
 from tvmops.compute.arithmetic import Conversion
 from tvmops.compute.primitives import Expr, Tensor, select
-from tvmops.compute.staging import Placed, RunValue, copy_pixels, copy_run
+from tvmops.compute.staging import Placed, RunValue, copy_pixels, copy_run, pair_words
 from tvmops.compute.tiling import Tiles, clamp, power_of_two_below
 from tvmops.ops import Sweep
 from tvmops.ops.geometry import Extent
@@ -88,11 +88,13 @@ def staged(
     columns: Stretch,
     first_channel: Expr,
     channels: int,
+    in_pairs: bool = False,
 ) -> Window:
     """Copies the task's part of the input, with its padding, to the thread's scratch."""
     image, pitch = source.image, stage.let(columns.layout.capacity * channels)
-    # The last word of a run may pass the end, where it meets zero weights.
-    size = rows.layout.capacity * columns.layout.capacity * channels + 4
+    line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels
+    # The last word of a run may pass the end, where it meets zero weights. So may the last pixel's partner.
+    size = rows.layout.capacity * columns.layout.capacity * channels + 8 + pixel_step * in_pairs
     copy = program.buffer("scratch", "window", (size,), conversion.dtype)
     lanes = program.target.vector_bytes // conversion.itemsize
     width = stage.let(columns.layout.positions(columns.count))
@@ -130,12 +132,14 @@ def staged(
         )
         stage.emit(pixels, vectorized)
 
-    line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels
+    scale = 1 + in_pairs
+    if in_pairs:
+        pairs = program.buffer("scratch", "pairs", (2 * size,), conversion.dtype)
+        words = stage.let(rows.layout.positions(rows.count) * pitch // 8)
+        stage.emit(pair_words(copy, words, pixel_step, pairs), registers(["word"]))
+    steps = line_step, pixel_step, rows.layout.position(0, 1) * pitch, columns.layout.position(0, 1) * channels
     return Window(
-        copy,
-        lambda y, x: (y - rows.first) * line_step + (x - columns.first) * pixel_step,
-        line_step,
-        pixel_step,
-        rows.layout.position(0, 1) * pitch,
-        columns.layout.position(0, 1) * channels,
+        pairs if in_pairs else copy,
+        lambda y, x: ((y - rows.first) * line_step + (x - columns.first) * pixel_step) * scale,
+        *(step * scale for step in steps),
     )

@@ -19,7 +19,14 @@ from tvmops.ops.base import check_size
 from tvmops.ops.geometry import Extent, round_up
 from tvmops.schedules import Config, check_config, space_of
 from tvmops.schedules.cpu.instructions import expand_picks, select_instructions
-from tvmops.schedules.cpu.rewrites import hide_bindings, hoist_lets, insert_prefetches, skew_loops, widen_addresses
+from tvmops.schedules.cpu.rewrites import (
+    hide_bindings,
+    hoist_lets,
+    insert_prefetches,
+    pin_sums,
+    skew_loops,
+    widen_addresses,
+)
 from tvmops.schedules.program import FollowUp, Program, Stage
 from tvmops.targets import Target
 
@@ -35,8 +42,7 @@ def _llvm_target(target: Target) -> tvm.target.Target:
     elif target.arch == "aarch64":
         cpu, features = target.cpu, [*features, "-sve", "+reserve-x18"]  # Android keeps x18 for itself
     else:
-        # Only the unfused multiply-add takes a lane, so of VFPv4 only the float16 conversions are wanted.
-        cpu, features = "generic", [feature.replace("vfp4", "fp16") for feature in features]
+        cpu = "generic"
     description = {"kind": "llvm", "mtriple": target.triple, "mcpu": cpu, "mattr": features, "opt-level": 2}
     return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
 
@@ -79,6 +85,7 @@ def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
         rewrite(insert_prefetches),
         rewrite(widen_addresses),
         rewrite(hoist_lets),
+        rewrite(pin_sums),
         rewrite(skew_loops),
         tirx.transform.UnrollLoop(),
         rewrite(expand_picks),

@@ -53,8 +53,12 @@ def tile_sums(
     rows: tuple[Extent, Extent],
     chunk: int,
     by_lane: bool,
+    has_pairs: bool = False,
 ) -> Tensor:
-    """Sums over `rows`, given as (first, count), in chunks of words. With `by_lane`, one load fetches a whole chunk."""
+    """Sums over `rows`, given as (first, count), in chunks of words. With `by_lane`, one load fetches a whole chunk.
+
+    With `has_pairs`, operands come from `staging.pair_words`.
+    """
     arithmetic, tiles, reduction = tile.arithmetic, tile.tiles, tile.reduction
     depth, first_row, (vectors, lanes) = reduction.depth, rows[0], tile.weights.shape[-2:]
     # A register of sums then holds two pixels by two filters, until the end.
@@ -84,7 +88,11 @@ def tile_sums(
                 return operand(pixel, first_row + row, run, first, offset, size, vector, lane)
 
             if is_paired:
-                pair = select(lane < 2, value(pixel * 2), value(te.min(pixel * 2 + 1, pixels - 1)))
+                if has_pairs:
+                    element = (first + offset) * 2 * depth
+                    pair = read(pixel * 2, first_row + row, run, element, lambda at: pick(at, 16, lane // 2, depth))
+                else:
+                    pair = select(lane < 2, value(pixel * 2), value(te.min(pixel * 2 + 1, pixels - 1)))
                 product = arithmetic.product(pair, pick(weights[vector // 2][vector % 2 * 2], 2, lane % 2))
                 initial = arithmetic.zero
             else:

@@ -46,3 +46,9 @@ def copy_pixels(
 
     values = te.compute((count, channels.number, channels.size), element, name="copied")
     return Scatter(values, into, lambda pixel, tile, lane: (start(pixel) + channels.start(tile) + lane,))
+
+
+def pair_words(source: Tensor, words: Extent, step: int, into: Tensor) -> Scatter:
+    """Follows each word of 8 bytes with the one `step` bytes on, as a matrix multiply wants two pixels' operands."""
+    values = te.compute((words, 2, 8), lambda word, pixel, byte: source[word * 8 + pixel * step + byte], name="paired")
+    return Scatter(values, into, lambda word, pixel, byte: (word * 16 + pixel * 8 + byte,))

@@ -8,7 +8,7 @@ from tvmops.compute.tiling import Blocks, FilterTiles
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space
-from tvmops.schedules.cpu.spaces.facts import lanes_of, product_amounts, spare_registers
+from tvmops.schedules.cpu.spaces.facts import lanes_of, multiplies_by_lane, product_amounts, spare_registers
 
 
 class ChannelSpace(Space):
@@ -41,7 +41,7 @@ class ChannelSpace(Space):
 
     @property
     def by_lane(self) -> bool:
-        return self.target.multiplies_by_lane and not self.spans_groups
+        return multiplies_by_lane(self.format, self.target) and not self.spans_groups
 
     def unrolls(self, words: int) -> list[int]:
         """The chunks worth trying for a run of so many words."""
@@ -80,6 +80,7 @@ class ChannelSpace(Space):
 
     def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float, unroll: int) -> dict[str, float]:
         """The work of `steps` words of a tile that loads so many operands for each."""
+        pixels += pixels % 2 * (self.format == formats.BYTE_MATRICES)
         all_vectors = vectors + self.extra_vectors
         amounts = product_amounts(self.format, self.target, steps, pixels * all_vectors, loads + all_vectors)
         # With no register to spare, LLVM spills as it overlaps the unrolled steps.

@@ -101,6 +101,11 @@ class DirectSpace(ChannelSpace):
         # Fixed point saturates, so it must sum channel by channel.
         return op.group_count == 1 and op.dilation[1] == 1 and is_dense and not isinstance(op.quant, FixedPoint)
 
+    def has_pairs(self, knobs: Knobs) -> bool:
+        """Whether staging interleaves neighbouring pixels for a matrix multiply, which spares the tiles that work."""
+        is_aligned = self.op.group_count == 1 and self.op.group_inputs % 8 == 0
+        return self.format == formats.BYTE_MATRICES and is_aligned and bool(knobs["staged"]) and not knobs["span"]
+
     def run_length(self, staged: int) -> int:
         return self.op.group_inputs * (self.op.kernel[1] if self.merges_taps(staged) else 1)
 
@@ -207,7 +212,10 @@ class DirectSpace(ChannelSpace):
         channels = filters.groups_under(filter_blocks.capacity) * op.group_inputs
         operand_bytes = format.operand_bytes if staged else self.itemsize
         window = down.capacity * across.capacity * channels * operand_bytes
+        window *= 1 + 2 * self.has_pairs(knobs)
         amounts["staged"] = staged * tasks * window
+        if format == formats.BYTE_MATRICES and not self.has_pairs(knobs):
+            amounts["products"] += tiles * words * pixels / 2
         amounts["staged_rows"] = staged * tasks * down.capacity
         is_one_run = channels == op.input.channel_stride and not across.is_expanded
         amounts["staged_pixels"] = 0 if is_one_run else amounts["staged_rows"] * across.capacity

@@ -55,8 +55,15 @@ def _is_fused(format: Format, target: Target) -> bool:
     """Whether one instruction multiplies and adds."""
     if format in formats.FIXED.values():
         return False
-    return (
-        target.arch != "x86_64" or format.operand_bytes == 1 or (format == formats.FLOAT and "fma" in target.features)
+    if format == formats.FLOAT:
+        return target.arch == "aarch64" or not target.features.isdisjoint({"fma", "vfp4"})
+    return target.arch != "x86_64" or format.operand_bytes == 1
+
+
+def multiplies_by_lane(format: Format, target: Target) -> bool:
+    """Armv7's float32 form that takes a lane is unfused, and TVM makes LLVM fuse wherever it can."""
+    return target.multiplies_by_lane and not (
+        target.arch == "armv7" and "vfp4" in target.features and format == formats.FLOAT
     )
 
 
