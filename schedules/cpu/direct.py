@@ -1,19 +1,15 @@
 """The schedule of direct convolution. `spaces.direct` explains its knobs."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
 
-from tvm import te
-
-from tvmops.compute.arithmetic import Arithmetic, arithmetic_for
+from tvmops.compute.arithmetic import arithmetic_for
 from tvmops.compute.convolution import FilterTile, Reader, finish_tile, start_with_padding, tile_sums
 from tvmops.compute.packing import Reduction
-from tvmops.compute.primitives import Expr, select
 from tvmops.compute.staging import Placed
-from tvmops.compute.tiling import clamp, maximum, minimum
-from tvmops.ops import Convolution, FixedPoint, Image, Sweep
-from tvmops.ops.geometry import Extent, ceil_div
-from tvmops.schedules.cpu import window
+from tvmops.compute.tiling import maximum, minimum
+from tvmops.ops import Convolution, FixedPoint, Image
+from tvmops.ops.geometry import Extent
+from tvmops.schedules.cpu import readers, window
 from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
@@ -21,166 +17,137 @@ from tvmops.schedules.cpu.spaces.direct import ORDERS, DirectSpace
 from tvmops.schedules.cpu.spaces.facts import as_one_row
 from tvmops.schedules.cpu.window import Stretch, Window
 from tvmops.schedules.nests import Schedule, registers
-from tvmops.schedules.program import Program, Stage
+from tvmops.schedules.program import Program
+
+# The most steps of a reduction that are unrolled across a row of taps.
+_UNROLLED_STEPS = 32
 
 
 def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
-    op = program.op
-    assert isinstance(op, Convolution)
     with working_in("NHWC", program) as (source, result):
-        sweeps = op.sweeps_for(program.input, maximum)
-        if op.is_pointwise:
-            sweeps = as_one_row(source.image.batch * source.image.pixels)
-            source, result = (placed._replace(image=_one_row(placed.image)) for placed in (source, result))
-        # At another size, a window may pass the edge although it does not at this one.
-        may_pad = any(op.pads) or (bool(program.shape) and not op.is_pointwise and not _never_pads(op))
-        is_staged = bool(knobs["staged"]) or (may_pad and not space.has_narrow_groups)
-        _Direct(program, op, space, knobs, source, result, *sweeps, is_staged, may_pad and not is_staged).build()
+        _Direct(program, space, knobs, source, result).build()
 
 
 def _one_row(image: Image) -> Image:
     return image._replace(batch=1, height=1, width=image.batch * image.pixels)
 
 
-def _never_pads(op: Convolution) -> bool:
-    return op.kernel == (1, 1) and op.padding in ("same", (0, 0, 0, 0)) and not op.ceil_mode
-
-
-@dataclass
 class _Direct:
-    program: Program
-    op: Convolution
-    space: DirectSpace
-    knobs: Knobs
-    source: Placed
-    result: Placed
-    rows: Sweep
-    columns: Sweep
-    is_staged: bool
-    pads_in_place: bool
+    """A task is a block of filter tiles, over a block of one image's rows and of the tiles in those."""
 
-    def build(self) -> None:
-        program, op, space, knobs = self.program, self.op, self.space, self.knobs
-        arithmetic = arithmetic_for(op, space.format)
-        tiles, length = space.filter_tiles(knobs["vectors"]), space.run_length(knobs["staged"])
-        reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format.depth)
-        filters, table = prepare_filters(program, arithmetic, slack=(tiles.vectors + 1) * tiles.lanes)
-        weights = pack_filters(program, arithmetic, filters, tiles, reduction)
+    def __init__(self, program: Program, space: DirectSpace, knobs: Knobs, source: Placed, result: Placed) -> None:
+        assert isinstance(program.op, Convolution)
+        op = self.op = program.op
+        self.program, self.space, self.knobs = program, space, knobs
+        self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["vectors"])
+        length = space.run_length(knobs["staged"])
+        self.reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format.depth)
 
-        span, height, width = bool(knobs["span"]), self.rows.outputs, self.columns.outputs
-        row_length, row_count = (height * width, 1) if span else (width, height)
-        blocks = space.pixel_blocks(knobs, program.tiles(row_length, knobs["pixels"]), row_count)
-        filter_blocks, pixels = space.filter_blocks(knobs), blocks.tiles.size
+        # At another size, a window may pass the edge although it does not at this one.
+        may_pad = any(op.pads) or (bool(program.shape) and (op.kernel != (1, 1) or op.ceil_mode or self._has_pads))
+        self.is_staged = bool(knobs["staged"]) or (may_pad and not space.has_narrow_groups)
+        self.pads_in_place = may_pad and not self.is_staged
+
+        self.sweeps = op.sweeps_for(program.input, maximum)
+        if op.is_pointwise:
+            self.sweeps = as_one_row(source.image.batch * source.image.pixels)
+            source, result = (placed._replace(image=_one_row(placed.image)) for placed in (source, result))
+        self.source, self.result = source, result
+        height, width = (axis.outputs for axis in self.sweeps)
+        row_length, row_count = (height * width, 1) if knobs["span"] else (width, height)
+        self.blocks = blocks = space.pixel_blocks(knobs, program.tiles(row_length, knobs["pixels"]), row_count)
+        self.filter_blocks, self.pixels = space.filter_blocks(knobs), blocks.tiles.size
+
         # Filters go outermost, so that a thread's run of tasks keeps the same weights in its cache.
-        grid = (filter_blocks.number, self.source.image.batch, blocks.rows.number, blocks.columns.number)
-        stage = program.stage("convolve", *grid)
-        filter_block, n, row_block, column_block = stage.position
-        self.rows, self.columns = stage.let_all(self.rows), stage.let_all(self.columns)
-        width = self.columns.outputs
-        cover = stage.let_all(blocks.tiles)
-        ranges = {
-            "filter": stage.share(filter_blocks, filter_block),
+        grid = (self.filter_blocks.number, source.image.batch, blocks.rows.number, blocks.columns.number)
+        stage = self.stage = program.stage("convolve", *grid)
+        filter_block, self.n, row_block, column_block = stage.position
+        self.rows, self.columns = map(stage.let_all, self.sweeps)
+        self.cover = stage.let_all(blocks.tiles)
+        self.ranges = {
+            "filter": stage.share(self.filter_blocks, filter_block),
             "row": stage.share(blocks.rows, row_block),
             "tile": stage.share(blocks.columns, column_block),
         }
 
-        first_group: Extent = 0
-        view = window.in_place(self.source, n, self.rows, self.columns)
-        if self.is_staged:
-            groups = tiles.groups_under(filter_blocks.capacity)
-            first_group = stage.let(minimum(tiles.first_group(ranges["filter"][1]), op.group_count - groups))
-            begin, count = stage.covered(cover, *ranges["tile"])
-            down, across = blocks.window(*op.sweeps_for(program.input, maximum), span)
-            down, across = down._replace(sweep=self.rows), across._replace(sweep=self.columns)
-            if span:
-                top = stage.let(begin // width)
-                stretches = Stretch(down, top, (begin + count - 1) // width + 1 - top), Stretch(across, 0, width)
-            else:
-                stretches = Stretch(down, *ranges["row"][::-1]), Stretch(across, begin, count)
-            channels = (first_group * op.group_inputs, groups * op.group_inputs)
-            view = window.staged(
-                program, stage, self.source, arithmetic.conversion, n, *stretches, *channels, space.has_pairs(knobs)
-            )
+    @property
+    def _has_pads(self) -> bool:
+        return not isinstance(self.op.padding, str) and any(self.op.padding)
+
+    def build(self) -> None:
+        program, stage, tiles, arithmetic = self.program, self.stage, self.filter_tiles, self.arithmetic
+        filters, table = prepare_filters(program, arithmetic, slack=(tiles.vectors + 1) * tiles.lanes)
+        weights = pack_filters(program, arithmetic, filters, tiles, self.reduction)
+        view, first_group = self._stage_input() if self.is_staged else (self._input_in_place(), 0)
 
         with ExitStack() as loops:
-            at = {name: loops.enter_context(stage.loop(*ranges[name])) for name in ORDERS[knobs["order"]]}
-            y, x = at["row"], stage.let(cover.start(at["tile"]))
-            first_channel = stage.let(tiles.first_channel(at["filter"]))
-            tile = FilterTile(arithmetic, tiles, reduction, weights, table, at["filter"], first_channel)
-            channel = stage.let((tiles.first_group(at["filter"]) - first_group) * op.group_inputs)
-            if self.pads_in_place:
-                read, taps = self._padding_reader(stage, arithmetic, view, y, x, pixels, channel)
-            else:
-                read, taps = self._reader(stage, arithmetic, view, y, x, pixels, channel), (0, op.kernel[0])
+            at = {name: loops.enter_context(stage.loop(*self.ranges[name])) for name in ORDERS[self.knobs["order"]]}
+            y, x, number = at["row"], stage.let(self.cover.start(at["tile"])), at["filter"]
+            first_channel = stage.let(tiles.first_channel(number))
+            tile = FilterTile(arithmetic, tiles, self.reduction, weights, table, number, first_channel)
+            read = self._reader(view, y, x, (tiles.first_group(number) - first_group) * self.op.group_inputs)
+            taps = readers.rows_inside(stage, self.rows, y) if self.pads_in_place else (0, self.rows.taps)
             start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
-            sums = tile_sums(tile, pixels, read, start, taps, knobs["unroll"], space.by_lane, space.has_pairs(knobs))
-            origin = stage.let(self.result.image.offset(n, y, x, 0))
-            pitch = self.result.image.channel_stride
-            stored = finish_tile(tile, pixels, lambda *i: sums[i], self.result.tensor, lambda i: origin + i * pitch)
-            stage.emit(stored, self._tile_schedule(reduction))
+            has_pairs = self.space.has_pairs(self.knobs)
+            sums = tile_sums(tile, self.pixels, read, start, taps, self.knobs["unroll"], self.space.by_lane, has_pairs)
+            origin, pitch = stage.let(self.result.image.offset(self.n, y, x, 0)), self.result.image.channel_stride
+            stored = finish_tile(
+                tile, self.pixels, lambda *i: sums[i], self.result.tensor, lambda i: origin + i * pitch
+            )
+            stage.emit(stored, self._tile_schedule())
 
-    def _tile_schedule(self, reduction: Reduction) -> Schedule:
-        rolled = ["row", "chunk"]
-        if isinstance(self.op.quant, FixedPoint):
-            return registers([*rolled, "run"], ("chunk", "word", "row", "run", "pixel", "vector"))
-        if self.op.group_inputs > self.space.target.lanes or reduction.runs * self.knobs["unroll"] > 32:
-            rolled.append("run")
-        elif self.op.group_count > 1 and not self.knobs["span"]:
-            return registers(rolled, ("row", "chunk", "word", "vector", "pixel", "run"), skew=self.columns)
-        return registers(rolled, ("row", "run", "chunk", "word", *self.space.product_order(self.knobs)))
+    def _input_in_place(self) -> Window:
+        return window.in_place(self.source, self.n, self.rows, self.columns)
 
-    def _reader(
-        self, stage: Stage, arithmetic: Arithmetic, view: Window, y: Extent, x: Extent, pixels: int, channel: Extent
-    ) -> Reader:
-        convert = (lambda operand: operand) if self.is_staged or arithmetic.format.depth > 1 else arithmetic.conversion
-        starts = self._pixel_starts(stage, view, y, x, pixels, channel)
+    def _stage_input(self) -> tuple[Window, Extent]:
+        """The copy, and the first of the groups that it holds."""
+        op, stage, tiles, width = self.op, self.stage, self.filter_tiles, self.columns.outputs
+        groups = tiles.groups_under(self.filter_blocks.capacity)
+        first_group = stage.let(minimum(tiles.first_group(self.ranges["filter"][1]), op.group_count - groups))
+        begin, count = stage.covered(self.cover, *self.ranges["tile"])
+        down, across = self.blocks.window(*self.sweeps, bool(self.knobs["span"]))
+        down, across = down._replace(sweep=self.rows), across._replace(sweep=self.columns)
+        if self.knobs["span"]:
+            top = stage.let(begin // width)
+            stretches = Stretch(down, top, (begin + count - 1) // width + 1 - top), Stretch(across, 0, width)
+        else:
+            stretches = Stretch(down, *self.ranges["row"][::-1]), Stretch(across, begin, count)
+        channels = (first_group * op.group_inputs, groups * op.group_inputs)
+        conversion, in_pairs = self.arithmetic.conversion, self.space.has_pairs(self.knobs)
+        view = window.staged(self.program, stage, self.source, conversion, self.n, *stretches, *channels, in_pairs)
+        return view, first_group
 
-        def read(pixel: Expr, ky: Expr, kx: Expr, element: Expr, fetch: Expr) -> Expr:
-            return convert(fetch(view.tensor[starts(pixel) + ky * view.row_step + kx * view.column_step + element]))
-
-        return read
-
-    def _pixel_starts(self, stage: Stage, view: Window, y: Extent, x: Extent, pixels: int, channel: Extent) -> Expr:
-        if not self.knobs["span"]:
-            start = stage.let(view.start(y, x) + channel)
-            return lambda pixel: start + pixel * view.pixel_step
-        width = self.columns.outputs
-        top, left = stage.let(x // width), stage.let(x % width)
-        start = stage.let(view.start(top, left) + channel)
-        jump = stage.let(view.line_step - width * view.pixel_step)
-        if isinstance(width, int) and width >= pixels - 1:
-            return lambda pixel: start + pixel * view.pixel_step + select(left + pixel >= width, jump, 0)
-        return lambda pixel: start + pixel * view.pixel_step + (left + pixel) // width * jump
-
-    def _padding_reader(
-        self, stage: Stage, arithmetic: Arithmetic, view: Window, y: Extent, x: Extent, pixels: int, channel: Extent
-    ) -> tuple[Reader, tuple[Extent, Extent]]:
-        """Skips the rows of taps that lie outside, and masks only those columns of a tile that ever can."""
-        rows, columns = self.rows, self.columns
-        top, left = stage.let(rows.position(y, 0)), stage.let(columns.position(x, 0))
-        first = stage.let(clamp(ceil_div(-top, rows.dilation), 0, rows.taps))
-        count = stage.let(clamp(ceil_div(rows.size - top, rows.dilation), first, rows.taps) - first)
+    def _reader(self, view: Window, y: Extent, x: Extent, channel: Extent) -> Reader:
+        stage, columns, conversion = self.stage, self.columns, self.arithmetic.conversion
+        if self.knobs["span"]:
+            y, x = stage.let(x // columns.outputs), stage.let(x % columns.outputs)
         start = stage.let(view.start(y, x) + channel)
-        before, after = self._overhang(pixels)
+        if self.pads_in_place:
+            before, after = self._overhang()
+            inside = before, columns.span(self.pixels) - after
+            return readers.beside_padding(view, start, conversion, columns, stage.let(columns.position(x, 0)), inside)
+        pending = None if self.is_staged or self.reduction.depth > 1 else conversion
+        if self.knobs["span"]:
+            return readers.across_rows(stage, view, start, pending, x, columns.outputs, self.pixels)
+        return readers.along_row(view, start, pending)
 
-        def read(pixel: Expr, ky: Expr, kx: Expr, element: Expr, fetch: Expr) -> Expr:
-            column = pixel * columns.stride + kx * columns.dilation
-            # Constant once unrolled, so the checks vanish from all but the tile's first and last columns.
-            safe_left, safe_right = column >= before, column < columns.span(pixels) - after
-            early = select(safe_left, 0, te.max(-(left + column), 0))
-            late = select(safe_right, 0, te.max(left + column - (columns.size - 1), 0))
-            offset = start + ky * view.row_step + (column + early - late) * self.source.image.channel_stride
-            value = arithmetic.conversion(fetch(view.tensor[offset + element]))
-            return select(early + late == 0, value, arithmetic.conversion.padding)
-
-        return read, (first, count)
-
-    def _overhang(self, pixels: int) -> tuple[int, int]:
+    def _overhang(self) -> tuple[int, int]:
         """The most columns of padding that a tile can meet on either side, at any size that the program serves."""
         op, reach = self.op, self.columns.reach
         if not self.program.shape:
             return op.pads[1], op.pads[3]
         if isinstance(op.padding, str):
             return reach // 2, reach // 2
-        overshoot = op.stride[1] - 1 if op.ceil_mode else 0
-        return op.padding[1], op.padding[3] + overshoot + (reach if pixels == 1 else 0)
+        # A window that is wider than the padded input still gives one output.
+        overshoot = (op.stride[1] - 1 if op.ceil_mode else 0) + (reach if self.pixels == 1 else 0)
+        return op.padding[1], op.padding[3] + overshoot
+
+    def _tile_schedule(self) -> Schedule:
+        rolled, is_narrow = ["row", "chunk"], self.op.group_inputs <= self.space.target.lanes
+        if isinstance(self.op.quant, FixedPoint):
+            return registers([*rolled, "run"], ("chunk", "word", "row", "run", "pixel", "vector"))
+        if not is_narrow or self.reduction.runs * self.knobs["unroll"] > _UNROLLED_STEPS:
+            rolled.append("run")
+        elif self.op.group_count > 1 and not self.knobs["span"]:
+            return registers(rolled, ("row", "chunk", "word", "vector", "pixel", "run"), skew=self.columns)
+        return registers(rolled, ("row", "run", "chunk", "word", *self.space.product_order(self.knobs)))

@@ -22,7 +22,7 @@ from tvmops.schedules.program import Program
 
 
 def prepare_filters(program: Program, arithmetic: Arithmetic, slack: int = 0) -> tuple[Filters, Tensor]:
-    """The user's arrays, and the table of each output channel's parameters. Vectors may read `slack` columns past it."""
+    """The user's arrays, and a table of each output channel's parameters, with `slack` more for vectors to overrun."""
     op = program.op
     assert isinstance(op, Convolution)
     ratios = program.table("ratios", op.quant.ratios().astype("float64")) if isinstance(op.quant, Quant) else None

@@ -13,7 +13,7 @@ from tvmops.ops import Im2Col
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import window
 from tvmops.schedules.cpu.layouts import arguments, transposed_tile_shape
-from tvmops.schedules.cpu.planes import Planes
+from tvmops.schedules.cpu.planes import Planes, WordPacking
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis
 from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
@@ -42,7 +42,7 @@ class _Im2Col:
         row_blocks, column_blocks = Blocks(rows.outputs, height), tiles.blocks(ceil_div(width, tile))
         stage = self.stage = program.stage("im2col", self.source.image.batch, row_blocks.number, column_blocks.number)
         self.n, row_block, column_block = stage.position
-        rows, columns, self.tiles = map(stage.let_all, (rows, columns, tiles))
+        rows, columns, self.tiles = stage.let_all(rows), stage.let_all(columns), stage.let_all(tiles)
         self.tile_range = stage.share(column_blocks, column_block)
         self.rows = Stretch(WindowAxis(rows, row_blocks.capacity), *stage.share(row_blocks, row_block)[::-1])
         layout = WindowAxis(columns, column_blocks.capacity * tiles.size)
@@ -101,7 +101,10 @@ class _Im2Col:
         most_rows, side = transposed_tile_shape(program)
         # Whole shuffle rows are read, so a narrow tile needs room for them.
         layout = PlaneColumns(columns.sweep, columns.layout.outputs - self.tiles.size + side)
-        planes = Planes(program, stage, self.source, self.conversion, rows, layout, columns.first, op.group_inputs)
+        planes = Planes(
+            program, stage, self.source, WordPacking(self.conversion), rows, layout, columns.first, op.group_inputs
+        )
+        planes.pad()
         taps = np.indices((op.group_inputs, *op.kernel)).reshape(3, -1)
         offsets = program.table("tap_offsets", planes.offset(taps[0], 0, taps[1], 0, taps[2]).astype("int32"))
         terms = Tiles(taps.shape[1], min(most_rows, taps.shape[1]))
@@ -111,7 +114,7 @@ class _Im2Col:
             with stage.loop(rows.count, rows.first) as y:
                 with stage.loop(*self.tile_range) as tile, stage.loop(terms.number) as term_tile:
                     x, term = stage.let(self.tiles.start(tile)), stage.let(terms.start(term_tile))
-                    corner = stage.let(planes.offset(0, y - rows.first, 0, x - columns.first, 0))
+                    corner = stage.let(planes.corner(0, y, x))
                     destination = self._row_start(group, y, x)
                     transposed = transpose_tile(
                         lambda row, column: planes.tensor[corner + offsets[term + row] + column],

@@ -1,11 +1,13 @@
 """The part of an NCHW input that one task reads, as a staged copy in which every tap is a contiguous vector."""
 
+import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tvm import te
 
 from tvmops.compute.arithmetic import Conversion
-from tvmops.compute.primitives import Expr, pick
+from tvmops.compute.primitives import Expr, dtype_of, pick
 from tvmops.compute.staging import Placed
 from tvmops.compute.tiling import clamp, minimum
 from tvmops.ops.geometry import Extent, ceil_div
@@ -17,10 +19,18 @@ from tvmops.schedules.program import Program, Stage
 _SHUFFLED_STRIDE = 4
 
 
-class Planes:
-    """A scratch buffer of (plane, row, phase, column). A plane holds one word, so `depth` channels, for each pixel.
+class WordPacking(NamedTuple):
+    """How `depth` channels of a pixel become one word."""
 
-    Padding is written once, here. `load` then writes only what lies inside the input, and may do so many times.
+    conversion: Conversion
+    depth: int = 1
+    word: Callable[[list[Expr]], Expr] = operator.itemgetter(0)
+
+
+class Planes:
+    """A scratch buffer of (plane, row, phase, column). A plane holds one word for each pixel.
+
+    `load` writes only what lies inside the input, so one `pad` serves any number of loads.
     """
 
     def __init__(
@@ -28,24 +38,26 @@ class Planes:
         program: Program,
         stage: Stage,
         source: Placed,
-        conversion: Conversion,
+        packing: WordPacking,
         rows: Stretch,
         columns: PlaneColumns,
         first_column: Extent,
         planes: int,
-        word: Callable[[list[Expr]], Expr] = lambda elements: elements[0],
-        depth: int = 1,
-        needs_padding: bool = True,
     ) -> None:
-        self.stage, self.source, self.conversion, self.word, self.depth = stage, source, conversion, word, depth
+        self.stage, self.source, (self.conversion, self.depth, self.word) = stage, source, packing
         self.rows, self.columns, self.first_column = rows, columns, first_column
-        self.lanes = program.target.vector_bytes // (conversion.itemsize * depth)
+        self.lanes = program.target.vector_bytes // (self.conversion.itemsize * self.depth)
         self.pitch = columns.phases * columns.length
         self.plane_size = rows.layout.capacity * self.pitch
-        padding, size = word([conversion.padding] * depth), planes * self.plane_size
-        self.tensor = program.buffer("scratch", "planes", (size,), str(padding.ty.dtype))
-        if needs_padding:
-            copy_any_run(stage, size, self.lanes, lambda *_: padding, self.tensor, 0)
+        self._padding, self._size = self.word([self.conversion.padding] * self.depth), planes * self.plane_size
+        self.tensor = program.buffer("scratch", "planes", (self._size,), dtype_of(self._padding))
+
+    def pad(self) -> None:
+        copy_any_run(self.stage, self._size, self.lanes, lambda *_: self._padding, self.tensor, 0)
+
+    def corner(self, plane: Expr, y: Expr, x: Expr) -> Expr:
+        """Where the first tap of an output pixel is."""
+        return self.offset(plane, y - self.rows.first, 0, x - self.first_column, 0)
 
     def offset(self, plane: Expr, row: Expr, ky: Expr, column: Expr, kx: Expr) -> Expr:
         """Of a tap of an output pixel, counted from the task's first."""

@@ -66,7 +66,7 @@ class _Pooling:
         return across_lanes(sums, self.program.target.lanes)
 
     def _finish(
-        self, stage: Stage, n: Expr, channel: Extent, shape: tuple[int, int], total: Callable[..., Expr]
+        self, stage: Stage, n: Expr, channel: Extent, shape: tuple[int, ...], total: Callable[..., Expr]
     ) -> None:
         pixels, wide = self.image.pixels, self.types.wide
         means = te.compute(

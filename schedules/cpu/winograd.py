@@ -55,7 +55,7 @@ class _Winograd:
         program, tiles, rows, columns = self.program, self.filter_tiles, self.rows, self.columns
         inputs, exact = self.op.group_inputs, "float64" if self.op.is_float else "int32"
         matrix = program.table("weight_transform", np.kron(self.down.weight, self.across.weight).astype(exact))
-        shape = (self.space.phases * inputs, rows.taps * columns.taps, tiles.vectors, tiles.lanes)
+        shape: tuple[int, ...] = (self.space.phases * inputs, rows.taps * columns.taps, tiles.vectors, tiles.lanes)
         gathered = program.buffer("packed", "gathered_weights", shape, self.arithmetic.format.weight)
         shape = packed_shape(self.arithmetic, tiles, self.reduction)
         packed = program.buffer("packed", "packed_weights", shape, self.arithmetic.format.weight_word)
@@ -147,7 +147,7 @@ class _Winograd:
     def _transform_input(
         self, stage: Stage, n: Expr, y: Expr, x: Expr, first: Expr, channels: int, inputs: Tensor, start: Expr
     ) -> None:
-        """Down each column, then along each row. Whole tiles do not fit in registers, so the halfway result is stored."""
+        """Down each column, then along each row. No whole tile fits in registers, so it is stored halfway."""
         rows, columns, image, conversion = self.rows, self.columns, self.source.image, self.arithmetic.conversion
         vectors = Tiles(channels, min(channels, self.program.target.vector_bytes // conversion.itemsize))
         halfway = self.program.buffer(

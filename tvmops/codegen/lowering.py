@@ -34,7 +34,7 @@ from tvmops.targets import Target
 def _llvm_target(target: Target) -> tvm.target.Target:
     """A CPU's name switches on all its instruction sets, but `NAME_create` checks only for the target's features.
 
-    So x86 and Armv7 get a baseline CPU. In-order AArch64 cores need their own scheduling model, and all they add is SVE.
+    So x86 and Armv7 get a baseline CPU. In-order AArch64 cores need their own timings; a name adds only SVE there.
     """
     features = [f"+{feature}" for feature in sorted(target.features)]
     if target.arch == "x86_64":

@@ -113,7 +113,7 @@ def tile_sums(
 
 
 def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Callable[[Expr, Expr], Expr]:
-    """Where a tile skips all but `rows` of its taps, what the padding in the others adds. Operands keep their zero point."""
+    """Where a tile skips all but `rows` of its taps, what the padding, a zero point, adds in the others."""
     arithmetic, reduction, (first, count) = tile.arithmetic, tile.reduction, rows
     if arithmetic.conversion.zero_point == arithmetic.conversion.offset:
         return tile.start

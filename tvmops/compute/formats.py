@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Format(NamedTuple):
-    """Inputs and weights are converted to these dtypes. `depth` neighbours of each form a word, and multiply at once."""
+    """The dtypes that inputs and weights are converted to. `depth` neighbours form a word, and multiply at once."""
 
     operand: str
     weight: str

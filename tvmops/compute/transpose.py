@@ -19,9 +19,9 @@ def transpose_tile(
 ) -> Scatter:
     """`into[start(column) + row] = element(row, column)`, where neighbouring columns lie side by side in memory.
 
-    `side` elements fill 128 bits, which is as far as a cheap shuffle reaches, and `columns` is at most that. Each vector
-    holds one row of each of several squares. Rounds of interleaving, in pieces of 1, 2, 4, ... elements, transpose all
-    squares at once, and leave column c in the vector whose number is c with its bits reversed.
+    `side` elements fill 128 bits, which is as far as a cheap shuffle reaches, and `columns` is at most that. Each
+    vector holds one row of each of several squares. Rounds of interleaving, in pieces of 1, 2, 4, ... elements,
+    transpose all squares at once, and leave column c in the vector whose number is c with its bits reversed.
     Where `readable` columns exist, more than are wanted, whole rows are loaded.
     """
     squares, bits = ceil_div(rows, side), side.bit_length() - 1

@@ -11,7 +11,7 @@ Knobs:
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tvmops.compute import formats
 from tvmops.compute.formats import Format
@@ -43,7 +43,7 @@ class PixelBlocks(NamedTuple):
 class DirectSpace(ChannelSpace):
     algorithm = "direct"
     version = 1
-    CYCLES = {  # noqa: RUF012
+    CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.5,
         "additions": 0.13,
         "crowded": 0.5,

@@ -68,7 +68,7 @@ def multiplies_by_lane(format: Format, target: Target) -> bool:
 
 
 def spare_registers(format: Format, target: Target, scalars: int, vectors: int, operands: int | None = None) -> int:
-    """What the sums of an outer product and its `operands` leave. By default those are the shorter side, and one more."""
+    """What the sums of an outer product and its `operands` leave. By default: its shorter side, and one more."""
     operands = min(scalars, vectors) + 1 if operands is None else operands
     # An unfused product passes through a register. On Armv7, LLVM spills well before all are taken.
     reserved = (not _is_fused(format, target)) + 2 * (target.arch == "armv7")

@@ -6,6 +6,7 @@ Knobs:
 """
 
 import math
+from typing import ClassVar
 
 from tvmops.ops import Im2Col, Operator
 from tvmops.ops.geometry import ceil_div
@@ -18,7 +19,7 @@ class Im2ColSpace(Space):
     op: Im2Col
     algorithm = "im2col"
     version = 1
-    CYCLES = {
+    CYCLES: ClassVar[dict[str, float]] = {
         "stores": 1,
         "runs": 1,
         "staged": 0.04,
@@ -27,7 +28,7 @@ class Im2ColSpace(Space):
         "l3": 0.04,
         "memory": 0.15,
         "tasks": 60,
-    }  # noqa: RUF012
+    }
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:

@@ -8,6 +8,7 @@ Knobs:
 
 import math
 from functools import cached_property
+from typing import ClassVar
 
 from tvmops.compute import formats
 from tvmops.compute.formats import Format
@@ -32,7 +33,7 @@ class PlanarSpace(Space):
     op: Convolution
     algorithm = "planar"
     version = 1
-    CYCLES = {  # noqa: RUF012
+    CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.5,
         "additions": 0.13,
         "loads": 0.06,
@@ -142,7 +143,7 @@ class PlanarSpace(Space):
         regions = op.input.batch * row_blocks.number * column_blocks.number
         tasks, tiles = regions * filter_blocks.number, op.input.batch * down.number * across.number * filters.number
         steps, vectors = tiles * self.words * rows.taps * columns.taps, knobs["rows"] * knobs["vectors"]
-        loads = knobs["vectors"] * min(rows.span(knobs["rows"]) / rows.taps, knobs["rows"])
+        loads: float = knobs["vectors"] * min(rows.span(knobs["rows"]) / rows.taps, knobs["rows"])
         loads = loads * (1.3 if columns.taps > 1 else 1) + knobs["filters"]
         amounts = product_amounts(self.format, self.target, steps, knobs["filters"] * vectors, loads)
         amounts["tiles"], amounts["tasks"] = tiles, tasks

@@ -8,6 +8,7 @@ Knobs:
 
 import math
 from functools import cached_property
+from typing import ClassVar
 
 from tvmops.compute.tiling import power_of_two_below
 from tvmops.ops import GlobalAvgPool, Operator
@@ -21,7 +22,7 @@ class PoolingSpace(Space):
     op: GlobalAvgPool
     algorithm = "pooling"
     version = 1
-    CYCLES = {
+    CYCLES: ClassVar[dict[str, float]] = {
         "additions": 0.6,
         "stalls": 0.4,
         "passes": 2.5,
@@ -30,7 +31,7 @@ class PoolingSpace(Space):
         "l3": 0.03,
         "memory": 0.15,
         "tasks": 60,
-    }  # noqa: RUF012
+    }
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:

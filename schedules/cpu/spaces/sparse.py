@@ -7,6 +7,7 @@ Knobs:
 """
 
 import math
+from typing import ClassVar
 
 from tvmops.compute import formats
 from tvmops.compute.tiling import Tiles
@@ -21,7 +22,7 @@ class SparseSpace(Space):
     op: Conv2d
     algorithm = "sparse"
     version = 1
-    CYCLES = {  # noqa: RUF012
+    CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.5,
         "additions": 0.13,
         "loads": 0.05,

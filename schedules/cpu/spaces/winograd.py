@@ -9,7 +9,7 @@ Knobs:
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class TileAxis(NamedTuple):
 class WinogradSpace(ChannelSpace):
     algorithm = "winograd"
     version = 1
-    CYCLES = {  # noqa: RUF012
+    CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.5,
         "additions": 0.13,
         "crowded": 0.5,

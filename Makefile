@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv. That takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TESTS ?= not slow
+CASES ?= 20000
+
+.PHONY: demo test lint soak clean
+
+$(VENV)/base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[models]'
+	touch $@
+
+$(VENV)/development: $(VENV)/base
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+demo: $(VENV)/base
+	mkdir -p build/demo
+	$(BIN)/tvmops tune examples/demo.toml --log build/demo/tuning.jsonl --budget 40s
+	$(BIN)/tvmops validate examples/demo.toml --log build/demo/tuning.jsonl
+	$(BIN)/tvmops export examples/demo.toml --log build/demo/tuning.jsonl -o build/demo --name demo
+	$(CC) -O2 examples/demo.c -Ibuild/demo build/demo/libdemo.a -pthread -lm -o build/demo/layers
+	build/demo/layers
+
+test: $(VENV)/development
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m '$(TESTS)'
+
+# mypy and import-linter do not follow the mapping of schedules/ into the package, so they get an assembled copy.
+lint: $(VENV)/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -r tvmops pyproject.toml build/lint && cp -r schedules tuning_logs build/lint/tvmops
+	cd build/lint && $(abspath $(BIN))/mypy --cache-dir ../../.mypy_cache --package tvmops
+	cd build/lint && $(abspath $(BIN))/lint-imports --no-cache
+
+soak: $(VENV)/base
+	$(BIN)/python -m tvmops.testing.soak --cases $(CASES)
+
+clean:
+	rm -rf build $(VENV)
