@@ -7,7 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from tvmops.compute.primitives import Expr, lanes_in
-from tvmops.ops.geometry import round_up
+from tvmops.ops.geometry import ceil_div
 from tvmops.targets import Target
 
 
@@ -18,9 +18,9 @@ def lookup(target: Target, index: Expr, *words: Expr) -> Expr:
     lanes, shuffles = lanes_in(index), _x86 if target.arch == "x86_64" else _arm
     width = 8 if target.arch == "armv7" else 32 if lanes > 16 and "avx2" in target.features else 16
     parts = []
-    for first in range(0, round_up(lanes, width), width):
+    for first in range(0, lanes, width):
         taken = [min(first + lane, lanes - 1) for lane in range(width)]
-        part = tirx.Shuffle([index], taken) if lanes > 1 else tirx.Broadcast(index, width)
+        part = tirx.Shuffle([index] * ceil_div(width, lanes), taken) if lanes > 1 else tirx.Broadcast(index, width)
         name = tirx.Var("index", part.ty)
         parts.append(tirx.Let(name, part, shuffles(name, table)))
     return tirx.Shuffle(parts, list(range(lanes)))

@@ -28,15 +28,25 @@ class Contender(NamedTuple):
 
 
 def time_model(
-    model: Model, site: Site, against: Sequence[str], log: Log, seconds: float, cpus: Collection[int] = ()
+    model: Model,
+    site: Site,
+    against: Sequence[str],
+    log: Log,
+    seconds: float,
+    cpus: Collection[int] = (),
+    footprint: bool = True,
 ) -> tuple[list[Contender], dict[str, str]]:
-    """tvmops and then each rival, and the reasons of those that declined. `seconds` is the timing of each."""
+    """tvmops and then each rival, and the reasons of those that declined. `seconds` is the timing of each.
+
+    Our own `footprint` takes an export.
+    """
     inputs, declined = random_inputs(model), {}
     with contextlib.ExitStack() as stack:
         network = stack.enter_context(load_network(model, site.device, site.target, site.threads, log, site.cc))
         outputs = network.run(inputs)
+        sizes = _footprint(model, site, log) if footprint else (0, 0)
         entries: list[tuple[str, Results, Timer]] = [
-            ("tvmops", Results(outputs, {}, *_footprint(model, site, log)), partial(warm_time, network.time))
+            ("tvmops", Results(outputs, {}, *sizes), partial(warm_time, network.time))
         ]
         for name in against:
             process = stack.enter_context(RivalProcess(name, cpus))

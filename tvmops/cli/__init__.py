@@ -24,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options.started = started
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
-            status = importlib.import_module(f"tvmops.cli.{options.command}").run(options)
+            command = "bundle" if getattr(options, "bundle", None) else options.command
+            status = importlib.import_module(f"tvmops.cli.{command}").run(options)
         sys.stdout.flush()
         return status
     except BrokenPipeError:

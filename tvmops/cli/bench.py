@@ -11,16 +11,17 @@ from tvmops.bench.benchmark import open_benchmark
 from tvmops.bench.results import Report
 from tvmops.bench.tables import layer_grid, summary_grid
 from tvmops.cli import DONE
-from tvmops.cli.models import bench_model, is_whole
-from tvmops.cli.options import layers_of, machine_of, model_of
+from tvmops.cli.models import bench_model, whole_model
+from tvmops.cli.options import layers_of, machine_of
 from tvmops.cli.output import counting, print_grid, say
 from tvmops.errors import InputError, ToolError
+from tvmops.targets import api_of
 
 
 def run(options: Namespace) -> int:
     _check_outputs(options)
     against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
-    if not options.per_layer and (model := model_of(options)) and is_whole(model):
+    if not options.per_layer and (model := whole_model(options)):
         return bench_model(model, against, options)
     layers = layers_of(options)
     settings = {"against": against, "seconds": options.time, "roofline": options.roofline}
@@ -32,7 +33,7 @@ def run(options: Namespace) -> int:
     report = benchmark.report(results)
     print_report(report)
     missing = [name for name, library in rivals.LIBRARIES.items() if not library.is_installed]
-    if missing and against is None and benchmark.site.device.is_local:
+    if missing and against is None and benchmark.site.device.is_local and not api_of(options.target):
         say(f"To compare with {', '.join(missing)}, run: {rivals.INSTALL_ADVICE}")
     if options.json:
         options.json.write_text(json.dumps(report.to_dict(), indent=1) + "\n", "utf-8")

@@ -13,6 +13,8 @@ from tvmops.errors import DeviceError, ToolError
 from tvmops.records import shipped_logs, user_log
 from tvmops.runtime.devices.local import emulator_command
 from tvmops.targets import Target
+from tvmops.targets.gpu import GPU_NAMES
+from tvmops.targets.gpu_host import host_gpu
 from tvmops.targets.host import host_architecture, host_machine
 
 
@@ -26,6 +28,13 @@ def run(options: Namespace) -> int:
         groups.setdefault((target.arch, _builds(target, advice), _runs(target, advice)), []).append(name)
     rows = [[*map(Cell, (*abilities, ", ".join(names)))] for abilities, names in sorted(groups.items())]
     print_grid(Grid(["Architecture", "Builds", "Runs", "Targets"], rows, 4))
+
+    say(f"GPU targets: {', '.join(GPU_NAMES)}")
+    for api in ("opencl", "cuda"):
+        try:
+            say(f"{api}: {host_gpu(api).model}, target {targets.get_target(api)}")
+        except (DeviceError, ToolError) as error:
+            advice[str(error)] = None
 
     if not shutil.which("ssh"):
         advice["--device ssh://user@host needs an ssh client: run `apt install openssh-client`"] = None

@@ -15,7 +15,7 @@ from tvmops.bench.models import time_model
 from tvmops.bench.rivals.runtimes import READERS, TITLES
 from tvmops.bench.tables import Cell, Grid, brief, microseconds
 from tvmops.cli import CHECK_FAILED, DONE
-from tvmops.cli.options import destination_of
+from tvmops.cli.options import destination_of, model_of
 from tvmops.cli.output import print_grid, say
 from tvmops.codegen.network import choose_configs
 from tvmops.errors import InputError
@@ -23,15 +23,19 @@ from tvmops.models import Model
 from tvmops.ops.graph import Port
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.runtime.network import load_network
+from tvmops.targets import api_of
 from tvmops.testing.networks import random_inputs
 from tvmops.testing.rig import Rig
 from tvmops.tuning.site import open_site
 
 
-def is_whole(model: Model) -> bool:
-    if model.unsupported:
+def whole_model(options: Namespace) -> Model | None:
+    """The workload, if it is a model that can run whole. Otherwise commands take its layers one by one."""
+    model = None if api_of(options.target) else model_of(options)
+    if model and model.unsupported:
         say("Parts of the model are not supported (see `tvmops show`), so its other layers are taken one by one.")
-    return not model.unsupported
+        return None
+    return model
 
 
 def show_model(model: Model, options: Namespace) -> int:

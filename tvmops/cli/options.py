@@ -51,6 +51,6 @@ def destination_of(options: Namespace) -> Destination:
     if options.device is None and options.cpus is None:
         return Destination([targets.get_target(name) for name in names], thread_count(options.threads), None)
     with open_device(options.device, names[0] if len(names) == 1 else "native", options.cpus, options.cc) as device:
-        wanted = [device.target if name.lower() == "native" else targets.get_target(name) for name in names]
+        wanted = [device.resolve(name) for name in names]
         threads = device.cores if options.threads is None else thread_count(options.threads)
         return Destination(wanted, threads, device.model)

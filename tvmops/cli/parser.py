@@ -56,6 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     option = command("tune", "search for each layer's fastest config, and add it to the log")
     option("--budget", type=duration, default=60.0, metavar="TIME", help="time in all, such as 90s or 3m (default: 1m)")
+    bundle = {"type": Path, "metavar": "FILE", "help": "run nothing: write a program for a machine with no network"}
+    option("--bundle", **bundle)
+    option("--candidates", type=int, default=24, metavar="N", help="configs of each layer in a bundle (default: 24)")
 
     option = command(
         "validate", "check kernels against the NumPy reference, or a model against its own runtime", workloads="*"
@@ -67,6 +70,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--seed", type=int, default=0, help="picks the data and the sample (default: 0)")
     stack = "for a model: a .npy file with an input, or a stack of them; once for each input (default: random data)"
     option("--input", type=Path, action="append", metavar="FILE", help=stack)
+    option("--bundle", **bundle)
 
     option = command("bench", "time a model, or each layer, against other libraries")
     rivals = "of xnnpack, onnxruntime, openvino, ncnn and memcpy, or none (default: all that are installed)"
@@ -76,6 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--no-roofline", dest="roofline", action="store_false", help="do not measure the device's limits")
     option("--json", type=Path, metavar="FILE", help="write all figures to this file")
     option("--html", type=Path, metavar="FILE", help="write a page with charts to this file")
+    option("--bundle", **bundle)
 
     option = command("export", "write a C header and libraries; --target may list several, with commas")
     option("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
@@ -84,7 +89,11 @@ def make_parser() -> argparse.ArgumentParser:
     option("--resizable", action="store_true", help="add NAME_reshape, for other batches, heights and widths")
 
     option = command("show", "list the layers and their configs")
-    option("--source", type=str.lower, choices=("tir", "llvm", "asm"), help="print the generated code instead")
+    option("--source", type=str.lower, choices=("tir", "llvm", "asm", "gpu"), help="print the generated code instead")
+
+    option = command("collect", "read a bundle's results, and add its timings to the log", workloads=None)
+    option("results", type=Path, metavar="FILE")
+    option("--log", type=Path, metavar="FILE", help="the tuning log (default: your own)")
 
     command("devices", "list what this machine can build for and run", workloads=None)
     return parser
@@ -102,7 +111,7 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     option("--rounding", type=str.lower, choices=("tflite", "fp32"), help=rounding)
 
     option = parser.add_argument_group("machine").add_argument
-    option("--target", default="native", help="a CPU from `tvmops devices` (default: native, the device's own)")
+    option("--target", default="native", help="from `tvmops devices`, or opencl or cuda (default: native, the CPU)")
     option("--device", help="ssh://user@host, rpc://host:port/key or qemu (default: this machine)")
     option("--cpus", help="pin kernels to these CPUs of the device, such as 4-7")
     option("--threads", type=int, metavar="N", help="default: the device's cores")

@@ -4,25 +4,29 @@ from argparse import Namespace
 
 from tvmops import testing
 from tvmops.cli import CHECK_FAILED, DONE
-from tvmops.cli.models import is_whole, validate_model
-from tvmops.cli.options import layers_of, model_of
+from tvmops.cli.models import validate_model, whole_model
+from tvmops.cli.options import layers_of
 from tvmops.cli.output import counting, say
 from tvmops.errors import InputError
 from tvmops.runtime.devices import open_device
 
 
-def run(options: Namespace) -> int:
+def testers_of(options: Namespace) -> list[testing.Tester]:
     suite = options.suite or (None if options.workloads else "precommit")
     if options.sample is not None and not suite:
         raise InputError("--sample applies to a suite; to validate part of a workload, use --layers")
     if not options.workloads and (options.dtype or options.layout or options.input_shape):
         raise InputError("--dtype, --layout and --input-shape apply to a workload, but none is named")
-    if not suite and (model := model_of(options)) and is_whole(model):
-        return validate_model(model, options)
     if options.input:
         raise InputError("--input applies to one whole model")
     testers = [testing.tester_for(layer.op, name=layer.name, seed=options.seed) for layer in layers_of(options)]
-    testers += testing.suite(suite, options.sample, options.seed) if suite else []
+    return testers + (testing.suite(suite, options.sample, options.seed) if suite else [])
+
+
+def run(options: Namespace) -> int:
+    if not options.suite and options.sample is None and (model := whole_model(options)):
+        return validate_model(model, options)
+    testers = testers_of(options)
 
     def on_result(result: testing.Result) -> None:
         advance()

@@ -2,16 +2,20 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tvmops import records, schedules
+from tvmops.codegen.drivers import api_flags, driver_library
 from tvmops.codegen.glibc import system_libraries
-from tvmops.codegen.groups import Group, check_names
+from tvmops.codegen.gpu_header import add_gpu_entry_points, gpu_header_text
+from tvmops.codegen.gpu_manifest import GpuKernel
+from tvmops.codegen.groups import AnyGroup, Group, check_names
 from tvmops.codegen.header import add_entry_points, header_text
-from tvmops.codegen.library import compile_kernel
-from tvmops.codegen.manifest import CompiledKernel
+from tvmops.codegen.library import compile_gpu_kernel, compile_kernel
+from tvmops.codegen.network import network_group, refuse_options
 from tvmops.codegen.status import thread_count
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import Compiler, Toolchain, find_toolchain
@@ -21,17 +25,20 @@ from tvmops.codegen.workers import CompilePool
 from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.ops.fields import boolean, choice, refuse
+from tvmops.ops.graph import Graph
 from tvmops.schedules import Config
-from tvmops.targets import Target, get_target, usable_cores
+from tvmops.targets import GpuTarget, Target, get_target, usable_cores
+from tvmops.targets.gpu import Api
 
 # With fewer kernels, starting workers takes longer than it saves.
 _WORTH_A_POOL = 8
 
+Compiled = TypeVar("Compiled")
 Job = tuple[Operator, Target, Config, str, bool]  # the arguments of compile_kernel
 
 
 def export(
-    ops: Operator | Sequence[Operator] | Mapping[str, Operator],
+    ops: Operator | Sequence[Operator] | Mapping[str, Operator] | Graph,
     directory: str | os.PathLike[str],
     *,
     name: str = "kernels",
@@ -50,6 +57,7 @@ def export(
 
     One operator's functions start with NAME_, a list's with NAME_0_, NAME_1_, ... and a dict's with NAME_KEY_.
     `weights` and `bias` are embedded. For a list or a dict of operators they are one too, and `config` may be.
+    A model from `load_model` is one group of functions, with its weights embedded.
     Of several targets, the library runs the most demanding one that the CPU allows.
     `threads` and `device_model` only say which records of the log to prefer.
     """
@@ -57,6 +65,15 @@ def export(
     toolchain = find_toolchain(targets[0].arch, cc)
     package = tvm_module if choice("c", "tvm")("format", format) == "tvm" else _c_library
     threads, resizable = thread_count(threads), boolean("resizable", resizable)
+    if isinstance(ops, Graph):
+        other_format = None if package is _c_library else format
+        refuse_options(weights=weights, bias=bias, config=config, resizable=resizable or None, format=other_format)
+        ops.check_supported()
+        check_names(name, [], toolchain)
+        compile_network = partial(network_group, name, ops, targets, threads, log, device_model)
+        return _write(directory, lambda: _c_library(name, [compile_network()], toolchain))
+    if isinstance(targets[0], GpuTarget) and package is not _c_library:
+        raise refuse("format", format, "'c' for a GPU target")
     keys = _keys(ops)
     check_names(name, [key for key in keys if key is not None], toolchain)
 
@@ -73,13 +90,23 @@ def export(
             schedules.check_config(parameters.op, cpu, chosen)
             jobs.append((parameters.op, cpu, chosen, f"{name}_tvmops{len(jobs)}_", resizable))
 
+    def make() -> dict[str, bytes]:
+        if isinstance(targets[0], GpuTarget):
+            return _gpu_library(name, targets[0], named, _compile_all(compile_gpu_kernel, jobs), toolchain)
+        kernels = iter(_compile_all(compile_kernel, jobs))
+        groups = [Group(key, value, tuple(next(kernels) for _ in targets)) for key, value in named.items()]
+        return package(name, groups, toolchain)
+
+    return _write(directory, make)
+
+
+def _write(directory: str | os.PathLike[str], make: Callable[[], Mapping[str, bytes]]) -> list[Path]:
+    """Finds out whether the folder can be written before `make` spends its time."""
     folder = Path(directory)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tvmops-", dir=folder) as drafts:
-            kernels = iter(_compile_all(jobs))
-            groups = [Group(key, value, tuple(next(kernels) for _ in targets)) for key, value in named.items()]
-            return _publish(package(name, groups, toolchain), Path(drafts), folder)
+            return _publish(make(), Path(drafts), folder)
     except OSError as error:
         raise InputError(f"cannot write to {str(error.filename2 or folder)!r}: {error.strerror}") from None
 
@@ -88,6 +115,8 @@ def _targets(target: Any) -> list[Target]:
     """The most demanding first."""
     names = target if isinstance(target, list | tuple) else target.split(",") if isinstance(target, str) else [target]
     targets = list(dict.fromkeys(get_target(name) for name in names))
+    if len(targets) > 1 and any(isinstance(cpu, GpuTarget) for cpu in targets):
+        raise refuse("target", [cpu.name for cpu in targets], "CPU targets, or a single GPU target")
     if len({cpu.arch for cpu in targets}) != 1:
         raise refuse("target", [cpu.name for cpu in targets], "one or more targets of the same architecture")
     if len({cpu.features for cpu in targets}) < len(targets):
@@ -119,23 +148,40 @@ def _spread(field: str, value: Any, ops: Any) -> list[Any]:
     return list(value)
 
 
-def _compile_all(jobs: Sequence[Job]) -> list[CompiledKernel]:
+def _compile_all(compiler: Callable[..., Compiled], jobs: Sequence[Job]) -> list[Compiled]:
     if len(jobs) < _WORTH_A_POOL or usable_cores() == 1:
-        return [compile_kernel(*job) for job in jobs]
+        return [compiler(*job) for job in jobs]
     with CompilePool() as pool:
-        return [future.result() for future in [pool.call(compile_kernel, *job) for job in jobs]]
+        return [future.result() for future in [pool.call(compiler, *job) for job in jobs]]
 
 
-def _c_library(name: str, groups: Sequence[Group], toolchain: Toolchain) -> dict[str, bytes]:
+def _c_library(name: str, groups: Sequence[AnyGroup], toolchain: Toolchain) -> dict[str, bytes]:
     source = Source(['#include "runtime.c"'])
-    visible = "".join(f"{function}; " for function in add_entry_points(source, name, groups))
+    functions = add_entry_points(source, name, groups)
+    return _link(name, header_text(name, groups), source, functions, toolchain)
+
+
+def _gpu_library(
+    name: str, target: GpuTarget, named: Mapping[str, Parameters], kernels: Sequence[GpuKernel], toolchain: Toolchain
+) -> dict[str, bytes]:
+    groups = [Group(key, value, (kernel.host,)) for (key, value), kernel in zip(named.items(), kernels, strict=True)]
+    source = Source(['#include "gpu_runtime.c"'])
+    functions = add_gpu_entry_points(source, name, target, groups, kernels)
+    return _link(name, gpu_header_text(name, target, groups), source, functions, toolchain, target.gpu.api)
+
+
+def _link(
+    name: str, header: str, source: Source, functions: Sequence[str], toolchain: Toolchain, api: Api | None = None
+) -> dict[str, bytes]:
+    visible = "".join(f"{function}; " for function in functions)
     files = {"library.c": source.text, "library.map": f"{{ global: {visible}local: *; }};", **source.files}
     with toolchain.workshop(files) as shop:
-        objects = [shop.compile("library.c"), *source.objects]
+        objects = [shop.compile("library.c", *api_flags(api)), *source.objects]
+        needed = [driver_library(shop, api)] if api else system_libraries(shop)
         flags = ("-shared", f"-Wl,-soname,lib{name}.so", "-Wl,--version-script=library.map")
         return {
-            f"{name}.h": header_text(name, groups).encode(),
-            f"lib{name}.so": shop.link(*flags, *objects, *system_libraries(shop)),
+            f"{name}.h": header.encode(),
+            f"lib{name}.so": shop.link(*flags, *objects, *needed),
             f"lib{name}.a": shop.archive(*objects),
         }
 

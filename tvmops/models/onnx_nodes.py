@@ -86,7 +86,8 @@ def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None,
     addend = node.constant(bias, "biases") if bias else None
     if addend and isinstance(x := inputs[0], Value) and isinstance(w := inputs[1], Constant) and w.scale is not None:
         inputs.append(Constant.quantized(addend.data.ravel(), w.scale * np.float32(x.number.scale), np.zeros(1), 0))
-    return HANDLERS[kind](node._replace(inputs=inputs, result=number, opset=node.attributes.get("opset", node.opset)))
+    opset = node.attributes.get("opset", node.opset)
+    return HANDLERS[kind](node._replace(inputs=inputs, result=number, opset=opset, is_raw=False))
 
 
 def _convolution(node: OnnxNode) -> Value:

@@ -52,7 +52,7 @@ class OnnxReader(Reader):
         self.operands |= {tensor.name: Constant(self._array(tensor)) for tensor in graph.initializer}
         for port in graph.input:
             if port.name not in self.operands:
-                self.add_input(port.name, port.name, _extents(port), partial(self._typed, port))
+                self.add_input(port.name, port.name, _extents(port), partial(self._input_number, port))
         # Constants come first, so that a node can look ahead to the scale of its result.
         for node in sorted(graph.node, key=lambda node: node.op_type != "Constant"):
             run = partial(self._translate, node)
@@ -85,6 +85,17 @@ class OnnxReader(Reader):
             raise Unsupported(f"{dtype} tensors")
         self._raw |= {port.name} if dtype in EIGHT_BITS else set()
         return Number(dtype)
+
+    def _input_number(self, port: Any) -> Number:
+        """An integer input's scale, which the header states, is that of the node that dequantizes it."""
+        number = self._typed(port)
+        scaled = (self._scaled_by(node) for node in self._readers[port.name] if node.op_type == "DequantizeLinear")
+        return next((other for other in scaled if other and other.dtype == number.dtype), number)
+
+    def _scaled_by(self, node: Any) -> Number | None:
+        parameters = [self.operands.get(name) for name in node.input[1:]]
+        is_known = len(parameters) == 2 and all(isinstance(x, Constant) and x.data.size == 1 for x in parameters)
+        return number_of(parameters[0], parameters[1]) if is_known else None
 
     def _as_output(self, port: Any, x: Value) -> Value:
         number = self._typed(port)
@@ -145,10 +156,7 @@ class OnnxReader(Reader):
             if others or reader.op_type not in ("QuantizeLinear", "Relu", "Clip") or reader.input[0] != name:
                 break
             if reader.op_type == "QuantizeLinear":
-                parameters = [self.operands.get(name) for name in reader.input[1:]]
-                if len(parameters) == 2 and all(isinstance(x, Constant) and x.data.size == 1 for x in parameters):
-                    return number_of(parameters[0], parameters[1])
-                break
+                return self._scaled_by(reader) or FLOAT32
             name = reader.output[0]
         return FLOAT32
 

@@ -2,20 +2,26 @@
 
 import math
 import os
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, overload
 
 import numpy as np
 
 from tvmops import records, schedules
 from tvmops.codegen.library import build_library
+from tvmops.codegen.network import refuse_options
 from tvmops.codegen.status import Status, thread_count
 from tvmops.codegen.weights import Parameters, as_array, check_dtype, take_parameters, wide_shape
 from tvmops.errors import DeviceError, InputError
 from tvmops.ops import Image, Operator
+from tvmops.ops.graph import Graph
 from tvmops.runtime.arrays import new_array, new_storage, real_channels, storage_of
 from tvmops.runtime.native import Handle, Library, address
+from tvmops.runtime.network import Network
 from tvmops.schedules import Config
-from tvmops.targets import Target, get_target
+from tvmops.targets import GpuTarget, Target, get_target, local_model
+from tvmops.targets.gpu import can_launch
+from tvmops.targets.gpu_host import host_gpu
 from tvmops.targets.host import host_machine
 
 Log = str | os.PathLike[str] | None
@@ -24,8 +30,12 @@ Log = str | os.PathLike[str] | None
 _KEPT_SHAPES = 16
 
 
-def build(
-    op: Operator,
+@overload
+def build(op: Operator, weights: Any = None, bias: Any = None, **options: Any) -> "Kernel": ...
+@overload
+def build(op: Graph, **options: Any) -> Network: ...
+def build(  # type: ignore[misc]
+    op: Operator | Graph,
     weights: Any = None,
     bias: Any = None,
     *,
@@ -33,15 +43,24 @@ def build(
     threads: int | None = None,
     log: Log = None,
     config: Config | None = None,
-) -> "Kernel":
-    """Compiles `op` for this machine, or finds it in the cache, and packs a copy of the weights.
+) -> "Kernel | Network":
+    """Compiles `op`, an operator or a model, or finds it in the cache, and packs a copy of the weights.
 
     The config is `config`, or else the best in `log`, the best in the shipped logs, or the default.
     `threads` defaults to the cores that this process may use.
     """
     cpu, machine = get_target(target), host_machine()
-    if not machine.can_run(cpu):
+    if isinstance(cpu, GpuTarget) and not isinstance(op, Graph):
+        from tvmops.runtime.gpu_kernel import GpuKernel
+
+        if not can_launch(device := host_gpu(cpu.gpu.api), cpu.gpu):
+            raise DeviceError(f"{device.model} cannot run target {cpu.name!r}; use tvmops.export for it")
+        return GpuKernel(take_parameters(op, weights, bias), cpu.driven_by(machine.target.arch), 1, log, config)
+    if not (machine.can_run(cpu) or isinstance(cpu, GpuTarget)):
         raise DeviceError(f"this machine ({machine.target}) cannot run target {cpu.name!r}; use tvmops.export for it")
+    if isinstance(op, Graph):
+        refuse_options(weights=weights, bias=bias, config=config)
+        return Network(op, cpu, thread_count(threads), log)
     return Kernel(take_parameters(op, weights, bias), cpu, thread_count(threads), log, config)
 
 
@@ -56,15 +75,15 @@ class Kernel:
         self.op, self.target, self.threads = op, target, threads
         self._parameters, self._log, self._forced = parameters, log, config
         if config is None:
-            choice = records.choose(op, target, threads, log, host_machine().model)
+            choice = records.choose(op, target, threads, log, local_model(target))
             self.config, self.source = choice.config, choice.source
         else:
             schedules.check_config(op, target, config)
             self.config, self.source = config, "given"
-        self._library = Library(build_library(op, target, self.config))
+        self._load(build_library(op, target, self.config))
         # A list's pop and append are atomic, so calls need no lock, and a fork cannot leave one held.
         self._idle = [self._new_handle()]
-        self._resized: dict[tuple[int, int, int], Kernel] = {}
+        self._resized: dict[tuple[int, int, int], Self] = {}
         self._dtype = np.dtype(op.dtype)
         self._plain_shape = op.input_shape if op.input.is_dense and op.output.is_dense else None
         self._output_shape = op.output_shape
@@ -87,7 +106,10 @@ class Kernel:
         result = self._call_with_any(as_array("x", x), None if out is None else as_array("out", out))
         return result if out is None else out
 
-    def _new_handle(self) -> Handle:
+    def _load(self, library: Path) -> None:
+        self._library = Library(library)
+
+    def _new_handle(self) -> Any:
         return Handle(self._library, self._parameters.weights, self._parameters.bias, self.threads)
 
     def _run(self, source: object, destination: object) -> int:
@@ -114,7 +136,7 @@ class Kernel:
         kernel = self if is_own else self._for_size(batch, height, width)
         return kernel._run_on_views(real_channels(own, x), out)
 
-    def _size_of(self, x: np.ndarray) -> tuple[int, int, int]:
+    def _size_of(self, x: Any) -> tuple[int, int, int]:
         own = self.op.input
         if x.ndim == 4:
             extents = dict(zip(own.layout, x.shape, strict=True))
@@ -123,13 +145,13 @@ class Kernel:
         others = f"or another batch, height and width with the same channels ({own.layout})"
         raise InputError(f"x has shape {x.shape}, but must have {_shapes_of(own)}, {others}")
 
-    def _for_size(self, *size: int) -> "Kernel":
+    def _for_size(self, *size: int) -> Self:
         batch, height, width = size
         kernel = self._resized.pop((batch, height, width), None)
         if kernel is None:
             op = self.op.resized(batch, height, width)
             config = self._forced if self._forced and schedules.is_legal(op, self.target, self._forced) else None
-            kernel = Kernel(self._parameters._replace(op=op), self.target, self.threads, self._log, config)
+            kernel = type(self)(self._parameters._replace(op=op), self.target, self.threads, self._log, config)
         self._resized[batch, height, width] = kernel
         for least_recent in list(self._resized)[:-_KEPT_SHAPES]:
             self._resized.pop(least_recent, None)

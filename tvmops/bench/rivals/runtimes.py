@@ -138,10 +138,10 @@ class OnnxRuntime(Runtime):
         if self._taps is not None:
             options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = module.InferenceSession(
-            self._tapped() if self._taps else source, options, ["CPUExecutionProvider"]
+            source if self._taps is None else self._tapped(), options, ["CPUExecutionProvider"]
         )
         self._feeds = {port.name: x for port, x in zip(self._session.get_inputs(), self._inputs, strict=True)}
-        if not self._taps:
+        if self._taps is None:
             self._names = [port.name for port in self._session.get_outputs()]
 
     def _tapped(self) -> Any:

@@ -4,11 +4,12 @@ import importlib
 import os
 import sys
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
 from tvmops.bench.rivals import LIBRARIES
-from tvmops.bench.rivals.base import Problem, Rival
+from tvmops.bench.rivals.base import Problem
 from tvmops.ops import Conv2d, Im2Col, Operator
 from tvmops.tuning.timing import time_in_turns, warm_time
 
@@ -16,7 +17,7 @@ from tvmops.tuning.timing import time_in_turns, warm_time
 class Worker:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._rival: Rival
+        self._rival: Any
 
     def load(self, problem: Problem, threads: int) -> np.ndarray | None:
         """Sets the layer up and returns its output."""
@@ -25,6 +26,13 @@ class Worker:
         self._op = problem.op
         self._rival.time(1)
         return self._rival.output()
+
+    def load_model(self, *arguments: Any) -> Any:
+        """Sets a whole model up and returns its `runtimes.Results`."""
+        from tvmops.bench.rivals.runtimes import RUNTIMES
+
+        self._rival = runtime = RUNTIMES[self._name](*arguments)
+        return runtime.results()
 
     def time(self, repeats: int) -> float:
         return warm_time(self._rival.time, repeats)

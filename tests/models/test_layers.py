@@ -1,0 +1,92 @@
+"""The operators around a network's convolutions, compiled, against their references, between guard pages."""
+
+import numpy as np
+import pytest
+
+from tvmops import InputError, Quant
+from tvmops.ops.elementwise import Activate, Binary, Convert, Lookup
+from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
+from tvmops.runtime.devices import open_device
+from tvmops.testing.networks import LayerTester
+
+QUANT = Quant(
+    input_scale=0.3, input_zero_point=7, weight_scale=0.02, weight_zero_point=99, output_scale=0.4, output_zero_point=20
+)
+EXACT = QUANT.replace(rounding="tflite")
+TABLE = np.random.default_rng(0).bytes(256)
+WINDOW = {"kernel": (3, 2), "stride": (2, 1), "padding": (1, 1, 2, 0)}
+
+LAYERS = [
+    Activate((1, 1, 1, 40_003), activation="hard_swish"),
+    Binary((2, 3, 5, 19), operand_shape=(2, 1, 1, 19), function="multiply"),
+    Binary((1, 3, 1, 1), operand_shape=(2, 1, 5, 3), function="subtract", activation="relu"),
+    Binary((1, 1, 300, 70), operand_shape=(1, 1, 1, 70), function="multiply", dtype="int8", quant=QUANT),
+    Binary((1, 1, 1, 999), operand_shape=(1, 1, 1, 999), function="multiply", dtype="uint8", quant=EXACT),
+    Binary((1, 1, 256, 1), operand_shape=(1, 1, 1, 255), function="add", dtype="int8", quant=EXACT, activation="relu"),
+    Binary((1, 1, 1, 999), operand_shape=(1, 1, 1, 1), function="subtract", dtype="uint8", quant=EXACT),
+    Binary((1, 1, 1, 77), operand_shape=(1, 1, 1, 77), function="add", dtype="int8", linear=(900, -700, 33, 10)),
+    *(Lookup((1, 1, 1, size), dtype="int8", output_dtype="uint8", table=TABLE) for size in (1, 5, 20, 3001)),
+    Convert((1, 1, 1, 999), output_dtype="int8", scale=0.01, zero_point=-5),
+    Convert((1, 1, 1, 35), dtype="uint8", output_dtype="float32", scale=0.3, zero_point=200),
+    Convert((1, 1, 1, 35), output_dtype="float16"),
+    Convert((1, 1, 1, 35), dtype="float16", output_dtype="float32"),
+    Pool((2, 9, 8, 75), function="max", dilation=(1, 2), **WINDOW),
+    Pool((1, 9, 8, 3), function="average", counted_padding=(1, 1, 1, 0), activation="relu", **WINDOW),
+    Pool((1, 40, 40, 40), function="max", dtype="int8", quant=QUANT, activation="relu6", **WINDOW),
+    Pool((1, 9, 8, 21), function="average", dtype="uint8", quant=QUANT, counted_padding=(1, 0, 0, 0), **WINDOW),
+    Pool((1, 9, 8, 21), function="average", dtype="int8", quant=EXACT, **WINDOW),
+    Pool((3, 7, 7, 70), function="mean", kernel=7, dtype="int8", quant=EXACT.replace(output_scale=0.05)),
+    *(Softmax((1, 2, 3, channels)) for channels in (1, 10, 1001)),
+    Transpose((1, 3, 9001, 1)),
+    Transpose((2, 301, 70, 1), dtype="int8"),
+    Transpose((99, 3, 5, 1), dtype="float16"),
+    Transpose((2, 3, 4, 9), dtype="uint8"),
+    Pad((2, 3, 4, 21), before=(0, 1, -1, 2), after=(1, 0, 2, -3), value=1.5),
+    Pad((1, 1, 5, 7), before=(0, 0, 2, -2), after=(0, 0, 0, 40), value=-7, dtype="int8"),
+    Concatenate((1, 1, 700, 37), others=(1, 8, 300)),
+    Concatenate((1, 1, 1, 3), others=(70,), dtype="uint8"),
+]
+
+
+@pytest.fixture(scope="module")
+def device():
+    with open_device() as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("op", LAYERS, ids=lambda op: f"{op.kind} {op.dtype} {op.input_shape}")
+def test_layer(op, device):
+    LayerTester(op).test(device=device, threads=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["cortex-a76", "cortex-a7", "nehalem"])
+def test_layers_on_other_cpus(target):
+    with open_device("qemu", target) as emulator:
+        for op in LAYERS:
+            LayerTester(op).test(target, emulator, threads=2)
+
+
+@pytest.mark.parametrize("ties_away", [False, True])
+def test_quantizing_ties_and_extremes(ties_away, device):
+    x = np.float32([*np.arange(-20, 20) / 4, np.nextafter(np.float32(0.25), 0), np.inf, -np.inf, np.nan, 1e30, -1e30])
+    op = Convert((1, 1, 1, x.size), output_dtype="uint8", scale=0.5, zero_point=9, ties_away=ties_away)
+    LayerTester(op, inputs=[x.reshape(op.input_shape)]).test(device=device)
+
+
+@pytest.mark.parametrize(
+    "op", [Pool((1, 4, 4, 9), function="max", kernel=3, padding=1), Softmax((1, 4, 4, 9))], ids=str
+)
+def test_nan_infinity_and_large_values(op, device):
+    x = np.random.default_rng(0).normal(-500, 100, op.input_shape).astype("float32")
+    x[0, 1, 1, 0], x[0, 2, 2, 8] = np.nan, -np.inf
+    LayerTester(op, inputs=[x]).test(device=device)
+
+
+def test_fields_are_checked():
+    with pytest.raises(InputError, match="broadcasts"):
+        Binary((1, 1, 2, 3), operand_shape=(1, 1, 3, 3), function="add")
+    with pytest.raises(InputError, match="every window"):
+        Pool((1, 4, 4, 1), function="max", kernel=2, padding=2)
+    with pytest.raises(InputError, match="keep some"):
+        Pad((1, 1, 1, 4), before=(0, 0, 0, -4), after=(0, 0, 0, 9))
