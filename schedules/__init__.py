@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 _SPACES: tuple[type[Space], ...] = (DirectSpace, WinogradSpace, PlanarSpace, SparseSpace, PoolingSpace, Im2ColSpace)
-# These have not run on hardware, so they are built only where the tuner has checked them on the same model of device.
+# These have not run on hardware, so they are never a default, nor taken from a record of a device known to differ.
 TUNER_ONLY = ("tensor",)
 
 

@@ -15,8 +15,8 @@ from tvmops.schedules.gpu.rewrites import c_type, lower_primitives
 
 # vload_half and vstore_half are core functions, which work without cl_khr_fp16.
 _HALVES = """\
-inline float{n} from_half{n}(ushort{n} bits) {{ return vload_half{n}(0, (const half *)&bits); }}
-inline ushort{n} to_half{n}(float{n} x) {{ ushort{n} bits; vstore_half{n}_rte(x, 0, (half *)&bits); return bits; }}
+float{n} from_half{n}(ushort{n} bits) {{ return vload_half{n}(0, (const half *)&bits); }}
+ushort{n} to_half{n}(float{n} x) {{ ushort{n} bits; vstore_half{n}_rte(x, 0, (half *)&bits); return bits; }}
 """
 _IMAGES = """\
 __constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
@@ -29,10 +29,18 @@ def _width(value: Expr) -> str:
     return dtype_of(value).partition("x")[2]
 
 
+def _saturating_add(*terms: Expr) -> Expr:
+    # C promotes a scalar short to int, which would change the overload.
+    dtype = dtype_of(terms[0])
+    return tirx.call_pure_extern(
+        dtype, "add_sat", *(tirx.call_pure_extern(dtype, f"({c_type(dtype)})", t) for t in terms)
+    )
+
+
 _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
     "from_half": lambda bits: tirx.call_pure_extern(retyped(bits, "float32"), f"from_half{_width(bits)}", bits),
     "to_half": lambda value: tirx.call_pure_extern(retyped(value, "uint16"), f"to_half{_width(value)}", value),
-    "saturating_add": lambda a, b: tirx.call_pure_extern(dtype_of(a), "add_sat", a, b),
+    "saturating_add": _saturating_add,
 }
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tvmops import Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col, schedules, testing
+from tvmops import CheckError, Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col, schedules, testing
 from tvmops.codegen.gpu_lowering import describe_gpu
 from tvmops.codegen.nvrtc import compile_cubin
 from tvmops.runtime.devices import open_device
@@ -41,6 +41,12 @@ def test_each_schedule_is_right(sample, mock_cuda, by_algorithm):
         assert (device.model, device.target.name) == ("Mock GPU", "cuda:sm_86")
         for options in by_algorithm(sample, device.target):
             testing.tester_for(sample).test("cuda", device, config=random.Random(0).choice(options))
+
+
+def test_the_emulator_finds_a_missing_barrier(mock_cuda, monkeypatch):
+    monkeypatch.setattr("tvmops.schedules.gpu.kernel.Kernel.barrier", lambda self: None)
+    with pytest.raises(CheckError):
+        testing.tester_for(GlobalAvgPool((1, 8, 8, 4))).test("cuda")
 
 
 @pytest.mark.slow

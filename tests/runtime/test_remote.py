@@ -145,6 +145,17 @@ def test_ssh(board, tmp_path):
         open_device("ssh://board")
 
 
+@pytest.mark.slow
+def test_opencl_tunes_over_ssh(board, tmp_path):
+    board()
+    with open_device("ssh://board", "opencl") as device:
+        (tuned,) = tvmops.tune(OP, target="opencl", device=device, budget=25, log=tmp_path / "log", progress=False)
+    assert tuned.trials > 1 and not tuned.failures
+    assert {(record.target, record.device) for record in Log(tmp_path / "log").records()} == {
+        (device.target.name, device.model)
+    }
+
+
 def test_tuning_outlasts_a_reboot(board, tmp_path, monkeypatch):
     server = board()
 

@@ -27,7 +27,8 @@ def compile_cubin(source: str, sm: int) -> Cubin:
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
-        options = [b"--gpu-architecture=sm_%d" % sm, b"--ptxas-options=-v", b"--disable-warnings"]
+        # Its cache would start the GPU's driver in every compile worker.
+        options = [b"--no-cache", b"--gpu-architecture=sm_%d" % sm, b"--ptxas-options=-v", b"--disable-warnings"]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

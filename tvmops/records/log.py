@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
 from tvmops import tuning_logs
 from tvmops.errors import InputError, LogWarning, ToolError
 from tvmops.ops import Operator
@@ -98,6 +96,8 @@ class Log:
 
 def user_log() -> Log:
     """The log that is used when none is named."""
+    import platformdirs
+
     return Log(platformdirs.user_data_path("tvmops") / "tuning.jsonl")
 
 

@@ -40,7 +40,7 @@ def choose(
     winners = [
         winner
         for winner in _winners(form, target, log)
-        if winner.record.device == model or winner.record.config.algorithm not in schedules.TUNER_ONLY
+        if model in (winner.record.device, "") or winner.record.config.algorithm not in schedules.TUNER_ONLY
     ]
     winners.sort(key=lambda winner: (winner.record.threads != threads, winner.record.device != model))
     complaints, choice = [], None

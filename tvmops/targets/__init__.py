@@ -39,7 +39,10 @@ def is_native(name: object) -> bool:
 
 def local_model(target: Target) -> str:
     """The model of what would run `target` on this machine. Empty if it has no such GPU."""
+    if not isinstance(target, GpuTarget):
+        return host_model()
     try:
-        return host_gpu(target.gpu.api).model if isinstance(target, GpuTarget) else host_model()
+        device = host_gpu(target.gpu.api)
+        return device.model if target_for(device, target.arch).name == target.name else ""
     except DeviceError:
         return ""

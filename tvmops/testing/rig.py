@@ -38,6 +38,41 @@ class Job(NamedTuple):
         return bool(self.next_shapes)
 
 
+class Planner(NamedTuple):
+    """Says which kernels a tester needs. Without `threads`, they are drawn or are the device's `cores`."""
+
+    target: Target
+    threads: int | None
+    config: Config | None
+    log: str | os.PathLike[str] | None
+    device_model: str | None
+    cores: int = 1
+    resizes: bool = True  # otherwise each shape has a kernel of its own
+
+    def jobs(self, tester: "Tester") -> list[Job]:
+        """One for each operator among the tester's cases. They differ where a clamp is derived from the data."""
+        cases, shapes = tester.cases(), tuple(tester.next_shapes)
+        if not self.resizes:
+            cases, shapes = cases + [case.resized(*shape) for case in cases for shape in shapes], ()
+        by_operator: dict[Operator, list[Case]] = {}
+        for case in cases:
+            by_operator.setdefault(case.op, []).append(case)
+        rng = random.Random(f"{tester.seed} {tester.op}") if tester.at_random else None
+        threads = self.threads or (rng.choice(_RANDOM_THREADS) if rng else self.cores)
+        return [Job(op, self._choose(op, threads, rng), threads, cases, shapes) for op, cases in by_operator.items()]
+
+    def _choose(self, op: Operator, threads: int, rng: random.Random | None) -> Config:
+        if self.config is not None:
+            schedules.check_config(op, self.target, self.config)
+            return self.config
+        if rng is None:
+            return records.choose(op, self.target, threads, self.log, self.device_model).config
+        # The algorithm comes first, so that one with few configs is drawn as often as one with thousands.
+        legal = schedules.configs(op, self.target, threads)
+        algorithm = rng.choice(sorted({config.algorithm for config in legal}))
+        return rng.choice([config for config in legal if config.algorithm == algorithm])
+
+
 class Rig(Closing):
     """A device, with the options that say which kernel to build for it. It closes only a device that it opened."""
 
@@ -50,28 +85,17 @@ class Rig(Closing):
         log: str | os.PathLike[str] | None,
         cc: str | None,
     ) -> None:
-        self._threads = None if threads is None else integer(1)("threads", threads)
-        self._config, self._log, self.cc = config, log, cc
+        threads = None if threads is None else integer(1)("threads", threads)
+        self.cc = cc
         self.device = open_device(device, target, cc=cc)
         self._is_borrowed = self.device is device
         self.target = self.device.resolve(target)
+        resizes = not isinstance(self.target, GpuTarget)
+        self.jobs = Planner(self.target, threads, config, log, self.device.model, self.device.cores, resizes).jobs
 
     def close(self) -> None:
         if not self._is_borrowed:
             self.device.close()
-
-    def jobs(self, tester: "Tester") -> list[Job]:
-        """One for each operator among the tester's cases. They differ where a clamp is derived from the data."""
-        cases, shapes = tester.cases(), tuple(tester.next_shapes)
-        if isinstance(self.target, GpuTarget):
-            # A GPU kernel is not resizable, so each shape has its own.
-            cases, shapes = cases + [case.resized(*shape) for case in cases for shape in shapes], ()
-        by_operator: dict[Operator, list[Case]] = {}
-        for case in cases:
-            by_operator.setdefault(case.op, []).append(case)
-        rng = random.Random(f"{tester.seed} {tester.op}") if tester.at_random else None
-        threads = self._threads or (rng.choice(_RANDOM_THREADS) if rng else self.device.cores)
-        return [Job(op, self._choose(op, threads, rng), threads, cases, shapes) for op, cases in by_operator.items()]
 
     def build_and_run(self, job: Job) -> None:
         with tempfile.TemporaryDirectory(prefix="tvmops-") as folder:
@@ -91,14 +115,3 @@ class Rig(Closing):
                         case.check(kernel.run(case.input, case.poisoned_output(), shape=shape), job.config)
             except KernelCrash as crash:
                 raise KernelCrash(case.describe(str(crash), job.config)) from None
-
-    def _choose(self, op: Operator, threads: int, rng: random.Random | None) -> Config:
-        if self._config is not None:
-            schedules.check_config(op, self.target, self._config)
-            return self._config
-        if rng is None:
-            return records.choose(op, self.target, threads, self._log, self.device.model).config
-        # The algorithm comes first, so that one with few configs is drawn as often as one with thousands.
-        legal = schedules.configs(op, self.target, threads)
-        algorithm = rng.choice(sorted({config.algorithm for config in legal}))
-        return rng.choice([config for config in legal if config.algorithm == algorithm])

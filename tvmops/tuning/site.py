@@ -14,6 +14,9 @@ from tvmops.schedules import Config
 from tvmops.targets import GpuTarget, Target
 from tvmops.testing.case import Case
 
+# An OpenCL driver may finish compiling at the first launch.
+_DRIVER_SECONDS = 60
+
 
 class Site(NamedTuple):
     device: Device
@@ -24,8 +27,9 @@ class Site(NamedTuple):
     @contextlib.contextmanager
     def load_checked(self, library: Path, config: Config, case: Case, timeout: float = 600) -> Iterator[LoadedKernel]:
         """The kernel, ready to be timed, once it has written the right output into a poisoned buffer."""
+        grace = _DRIVER_SECONDS if isinstance(self.target, GpuTarget) else 0
         with self.device.load(library, case.weights, case.bias, self.threads) as kernel:
-            case.check(kernel.run(case.input, case.poisoned_output(), timeout=timeout), config)
+            case.check(kernel.run(case.input, case.poisoned_output(), timeout=timeout + grace), config)
             yield kernel
 
 

@@ -38,6 +38,10 @@ REBOOT_SECONDS = 180.0
 _LOAD_SECONDS = 600
 
 
+def runner_program(arch: Architecture, cc: Compiler, api: Api | None) -> Path:
+    return build_support(find_toolchain(arch, cc), "gpu_runner.c" if api else "runner.c", is_program=True, api=api)
+
+
 class RunnerDevice(Device):
     patience = 0.0  # seconds for which a lost device is tried again
 
@@ -62,9 +66,7 @@ class RunnerDevice(Device):
         """Starts the device's `_runner_for` with these arguments, at the end of a new `_link`."""
 
     def _runner_for(self, arch: Architecture) -> Path:
-        return build_support(
-            find_toolchain(arch, self._cc), "gpu_runner.c" if self._api else "runner.c", is_program=True, api=self._api
-        )
+        return runner_program(arch, self._cc, self._api)
 
     def _architecture_of(self, shell: bytes | bytearray) -> Architecture:
         """From the start of the device's /bin/sh."""

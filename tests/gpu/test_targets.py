@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import pytest
+
+import tvmops
+from tvmops import DeviceError, InputError, schedules
+from tvmops.records import Log, Record, choose
+from tvmops.runtime.devices import open_device
+from tvmops.targets import get_target
+from tvmops.targets.gpu import GPU_NAMES, Description, target_for
+
+HALF = tvmops.Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, dtype="float16")
+
+
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [
+        (Description("Mali-G610 r0p0", False, 1024, 32 << 10, True), "opencl:mali"),
+        (Description("QUALCOMM Adreno(TM)", False, 1024, 32 << 10, True), "opencl:adreno"),
+        (Description("gfx1100", False, 256, 64 << 10, True), "opencl:gpu"),
+        (Description("Vivante", False, 128, 4 << 10, False), "opencl:minimal"),
+        (Description("NVIDIA GB10", sm=121), "cuda:sm_121"),
+    ],
+)
+def test_a_device_gets_a_target_within_its_limits(device, name):
+    target = target_for(device, "aarch64")
+    assert (target.name, target.arch) == (name, "aarch64")
+    assert target == get_target(f"{name.upper()}@aarch64")
+
+
+def test_bad_targets_and_devices_are_refused():
+    with pytest.raises(DeviceError, match="too old"):
+        target_for(Description("GTX 750", sm=50), "x86_64")
+    for name in ("opencl:malli", "cuda:sm_35", "cuda:90", "cuda:sm_90@riscv"):
+        with pytest.raises(InputError, match="unknown"):
+            get_target(name)
+    with pytest.raises(InputError, match="for a GPU target"):
+        open_device("qemu", "opencl:mali")
+    with open_device() as cpu, pytest.raises(DeviceError, match="cannot run opencl"):
+        tvmops.testing.tester_for(HALF).test("opencl", cpu)
+
+
+def test_a_missing_driver_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    with pytest.raises(DeviceError, match=r"no opencl device: install .*pocl"):
+        open_device(None, "opencl")
+
+
+@pytest.mark.parametrize("name", ["opencl:minimal", "opencl:mali", GPU_NAMES[-1]])
+def test_every_operator_has_configs_within_the_limits(sample, name):
+    target = get_target(name)
+    legal = tvmops.configs(sample, target)
+    launches = [schedules.space_of(sample, target, config).launch(dict(config.knobs)) for config in legal]
+    assert launches[0].items <= target.gpu.usual_items
+    assert max(launch.items for launch in launches) <= target.gpu.max_items
+    assert max(launch.local_bytes for launch in launches) <= target.gpu.local_bytes
+
+
+def test_listing_configs_needs_no_tvm():
+    script = "import sys, tvmops; tvmops.configs(tvmops.GlobalAvgPool((1, 7, 7, 8)), 'cuda:sm_90'); print(*sys.modules)"
+    assert "tvm" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+def test_only_the_tuner_chooses_tensor_cores(tmp_path):
+    default, tensor = tvmops.configs(HALF, "cuda:sm_90")[:2]
+    assert (default.algorithm, tensor.algorithm) == ("gemm", "tensor")
+    log = Log(tmp_path / "log")
+    log.append(Record("winner", HALF.tuning_form(), "cuda:sm_90", 1, "H100", tensor, schedules.version("tensor"), 1, 2))
+    assert choose(HALF, "cuda:sm_90", 4, log.path, "H100").config == tensor
+    assert choose(HALF, "cuda:sm_90", 4, log.path, "H200").config == default

@@ -1,0 +1,44 @@
+"""What a bundle holds beside its libraries. Data and expected outputs are not shipped, but drawn again from seeds."""
+
+from typing import NamedTuple
+
+from tvmops.ops import Operator
+from tvmops.schedules import Config
+from tvmops.targets import Target
+from tvmops.testing.case import Case
+from tvmops.testing.fills import Fill
+from tvmops.tuning.layer import Layer
+
+PLAN_FILE, RUNNER_FILE = "plan.pickle", "runner"
+RESULTS_FORMAT = 1
+
+
+class Kernels(NamedTuple):
+    """Libraries for one operator, by their names in the bundle, and the cases that they must pass."""
+
+    op: Operator
+    libraries: dict[Config, str]
+    draws: list[tuple[int, Fill, bool]]  # a seed, a fill, and whether there is a bias
+
+    def cases(self) -> list[Case]:
+        return [Case(self.op, seed, fill, has_bias=has_bias) for seed, fill, has_bias in self.draws]
+
+
+class Check(NamedTuple):
+    name: str
+    kernels: list[Kernels]
+
+
+class Timing(NamedTuple):
+    """The first library is timed, or with `source` empty, the fastest of them."""
+
+    layer: Layer
+    kernels: Kernels
+    source: str = ""
+
+
+class Plan(NamedTuple):
+    target: Target
+    threads: int
+    checks: list[Check]
+    timings: list[Timing]

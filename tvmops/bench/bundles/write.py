@@ -1,0 +1,118 @@
+"""Compiles kernels, and zips them with a runner and with tvmops's own Python files."""
+
+import os
+import pickle
+import tempfile
+import zipfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+import tvmops
+from tvmops import records, schedules, tuning_logs
+from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Kernels, Plan, Timing
+from tvmops.codegen.status import thread_count
+from tvmops.codegen.workers import CompilePool
+from tvmops.errors import InputError
+from tvmops.ops.fields import integer
+from tvmops.records.log import LogPath, readable_logs
+from tvmops.runtime.devices.runner import runner_program
+from tvmops.schedules import Config
+from tvmops.targets import GpuTarget, Target, api_of, get_target
+from tvmops.testing.case import Case, trial_cases
+from tvmops.testing.rig import Planner
+from tvmops.testing.testers import Tester
+from tvmops.tuning.cost_model import CostModel, history_samples
+from tvmops.tuning.layer import Layer
+from tvmops.tuning.search import Search
+
+_MAIN = """\
+import pathlib, sys, tempfile, zipfile
+
+with tempfile.TemporaryDirectory(prefix="tvmops-", dir=".") as name:
+    folder = pathlib.Path(name).resolve()
+    zipfile.ZipFile(sys.path[0]).extractall(folder)
+    sys.path[0] = str(folder)
+    from tvmops.bench.bundles.run import main
+
+    sys.exit(main(folder))
+"""
+
+
+class BundleWriter:
+    """A context manager. `target` must name the other machine's hardware, and `threads` defaults to 1."""
+
+    def __init__(
+        self, target: str | Target, threads: int | None = None, log: LogPath | None = None, cc: str | None = None
+    ) -> None:
+        self.target = get_target(target)
+        self._threads = 1 if isinstance(self.target, GpuTarget) else thread_count(1 if threads is None else threads)
+        self._log, self._cc, self._pool = log, cc, CompilePool()
+        self._plan = Plan(self.target, self._threads, [], [])
+        self._libraries: dict[str, Future[Path]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.close()
+
+    def validate(self, testers: Iterable[Tester]) -> None:
+        planner = Planner(self.target, self._threads, None, self._log, None, resizes=False)
+        for tester in testers:
+            if tester.weights is not None or tester.bias is not None:
+                raise InputError(f"a bundle draws its own weights, but {tester} has some")
+            kernels = [self._compile(job.cases, [job.config]) for job in planner.jobs(tester)]
+            self._plan.checks.append(Check(str(tester), kernels))
+
+    def tune(self, layers: Sequence[Layer], candidates: int) -> None:
+        """Each layer gets its default, the best guess of each algorithm, and what the logs' cost model picks."""
+        integer(1, 1000)("candidates", candidates)
+        forms = {layer.op.tuning_form(): layer for layer in layers}
+        history = [record for log in readable_logs(self._log) for record in log.records()]
+        model = CostModel(history_samples(history, self.target, forms))
+        for form, layer in forms.items():
+            search = Search(form, self.target, self._threads)
+            guesses = {config.algorithm: config for config in reversed(search.configs)}
+            configs = dict.fromkeys([search.default, *guesses.values(), *search.pick(model, candidates)])
+            self._plan.timings.append(Timing(layer, self._compile(trial_cases(form), list(configs)[:candidates])))
+
+    def bench(self, layers: Sequence[Layer], device_model: str | None = None) -> None:
+        for layer in layers:
+            config, source = records.choose(layer.op, self.target, self._threads, self._log, device_model)
+            self._plan.timings.append(Timing(layer, self._compile([Case(layer.op)], [config]), source))
+
+    def _compile(self, cases: Sequence[Case], configs: Sequence[Config]) -> Kernels:
+        op, names = cases[0].op, {}
+        for config in configs:
+            names[config] = name = f"kernels/{len(self._libraries)}.so"
+            self._libraries[name] = self._pool.submit(op, self.target, config, cc=self._cc)
+        return Kernels(op, names, [(case.seed, case.fill, case.bias is not None) for case in cases])
+
+    def write(self, path: str | os.PathLike[str]) -> Path:
+        """Waits for the compilers. The file appears whole or not at all."""
+        path = Path(path)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".tvmops-", dir=path.parent) as drafts:
+                with zipfile.ZipFile(draft := Path(drafts, "bundle"), "w", zipfile.ZIP_DEFLATED) as archive:
+                    self._fill(archive)
+                return draft.replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write the bundle {str(path)!r}: {error.strerror}") from None
+
+    def _fill(self, archive: zipfile.ZipFile) -> None:
+        def add(name: str, source: Path) -> None:
+            archive.writestr(name, source.read_bytes())
+
+        archive.writestr("__main__.py", _MAIN)
+        archive.writestr(PLAN_FILE, pickle.dumps(self._plan))
+        add(RUNNER_FILE, runner_program(self.target.arch, self._cc, api_of(self.target)))
+        for package in (tvmops, schedules, tuning_logs):
+            folder = Path(package.__path__[0])
+            for source in folder.rglob("*.py"):
+                name = f"{package.__name__.replace('.', '/')}/{source.relative_to(folder)}"
+                if name not in archive.NameToInfo:
+                    add(name, source)
+        for name, library in self._libraries.items():
+            add(name, library.result())

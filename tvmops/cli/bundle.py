@@ -1,0 +1,28 @@
+"""`tvmops tune`, `validate` and `bench` with `--bundle`."""
+
+from argparse import Namespace
+
+from tvmops.bench.bundles.write import BundleWriter
+from tvmops.cli import DONE
+from tvmops.cli.options import layers_of
+from tvmops.cli.output import say
+from tvmops.cli.validate import testers_of
+from tvmops.errors import InputError
+
+
+def run(options: Namespace) -> int:
+    if options.device or options.cpus:
+        raise InputError("a bundle runs where it is copied to, so name its --target and leave out --device and --cpus")
+    if options.bundle.suffix != ".pyz":
+        raise InputError(f"--bundle is {str(options.bundle)!r}, but a bundle's name must end in .pyz")
+    with BundleWriter(options.target, options.threads, options.log, options.cc) as bundle:
+        if options.command == "validate":
+            bundle.validate(testers_of(options))
+        elif options.command == "tune":
+            bundle.tune(layers_of(options), options.candidates)
+        else:
+            bundle.bench(layers_of(options))
+        path = bundle.write(options.bundle)
+    say(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB) for {bundle.target} on {bundle.target.arch}.")
+    say(f"On that machine, run: python3 {path.name}")
+    return DONE

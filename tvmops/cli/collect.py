@@ -1,0 +1,21 @@
+"""`tvmops collect`."""
+
+from argparse import Namespace
+
+from tvmops.bench.bundles.collect import collect
+from tvmops.cli import CHECK_FAILED, DONE
+from tvmops.cli.bench import print_report
+from tvmops.cli.output import say
+from tvmops.records import user_log
+
+
+def run(options: Namespace) -> int:
+    passed, failures, added, report = collect(options.results, options.log)
+    if report.layers:
+        print_report(report)
+    for name, error in failures:
+        say(f"FAILED {name}: {error}")
+    say(f"{passed} passed, {len(failures)} failed on {report.device}.")
+    if added:
+        say(f"Added {added} records to {options.log or user_log().path}")
+    return CHECK_FAILED if failures else DONE
