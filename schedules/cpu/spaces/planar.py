@@ -35,20 +35,20 @@ class PlanarSpace(Space):
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.5,
-        "additions": 0.13,
-        "loads": 0.06,
-        "stalls": 0.5,
-        "tight": 0.03,
-        "tiles": 10,
-        "results": 1.3,
-        "staged": 0.05,
-        "staged_rows": 4,
-        "scattered": 0.03,
-        "l2": 0.008,
-        "l3": 0.03,
+        "additions": 0.2,
+        "loads": 0.067,
+        "stalls": 0.12,
+        "tight": 0.021,
+        "tiles": 8.2,
+        "results": 0.89,
+        "staged": 0.013,
+        "staged_rows": 1.3,
+        "scattered": 0.018,
+        "l2": 0.0078,
+        "l3": 0.0079,
         "memory": 0.15,
         "transposed": 0.12,
-        "tasks": 40,
+        "tasks": 55,
     }
 
     @classmethod

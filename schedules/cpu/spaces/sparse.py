@@ -23,20 +23,20 @@ class SparseSpace(Space):
     algorithm = "sparse"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.5,
+        "products": 0.34,
         "additions": 0.13,
-        "loads": 0.05,
-        "stalls": 0.5,
-        "tight": 0.03,
-        "tiles": 14,
-        "results": 1.2,
-        "staged": 0.05,
-        "scattered": 0.03,
-        "l2": 0.02,
-        "l3": 0.03,
+        "loads": 0.046,
+        "stalls": 0.37,
+        "tight": 0.029,
+        "tiles": 7,
+        "results": 0.81,
+        "staged": 0.037,
+        "scattered": 0.016,
+        "l2": 0.029,
+        "l3": 0.016,
         "memory": 0.15,
-        "transposed": 0.08,
-        "tasks": 40,
+        "transposed": 0.02,
+        "tasks": 34,
     }
 
     @classmethod
