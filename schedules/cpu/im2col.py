@@ -15,7 +15,7 @@ from tvmops.schedules.cpu import window
 from tvmops.schedules.cpu.layouts import arguments, transposed_tile_shape
 from tvmops.schedules.cpu.planes import Planes, WordPacking
 from tvmops.schedules.cpu.spaces.base import Knobs
-from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis
+from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row
 from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
 from tvmops.schedules.cpu.window import Stretch
 from tvmops.schedules.nests import registers, vectorized
@@ -36,8 +36,11 @@ class _Im2Col:
         self.program, self.is_staged, self.conversion = program, bool(knobs["staged"]), conversion_of(op)
         self.source, self.result = arguments(program)
         rows, columns = op.sweeps_for(program.input, maximum)
+        if op.is_pointwise:
+            self.source = self.source.as_one_row()
+            rows, columns = as_one_row(self.source.image.pixels)
         height, width = space.block_shape(knobs)
-        tile = min(transposed_tile_shape(program)[1], op.sweeps[1].outputs) if op.layout == "NCHW" else 1
+        tile = min(transposed_tile_shape(program)[1], space.sweeps[1].outputs) if op.layout == "NCHW" else 1
         tiles = program.tiles(columns.outputs, tile)
         row_blocks, column_blocks = Blocks(rows.outputs, height), tiles.blocks(ceil_div(width, tile))
         stage = self.stage = program.stage("im2col", self.source.image.batch, row_blocks.number, column_blocks.number)

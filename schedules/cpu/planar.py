@@ -30,10 +30,6 @@ def build(program: Program, space: PlanarSpace, knobs: Knobs) -> None:
         _Planar(program, space, knobs, source, result).build()
 
 
-def _one_row(placed: Placed) -> Placed:
-    return placed._replace(image=placed.image._replace(height=1, width=placed.image.pixels))
-
-
 class _Planar:
     """A task is a block of filter tiles, or of whole groups, over a block of one image's rows and columns."""
 
@@ -47,7 +43,7 @@ class _Planar:
         self.weights = pack_filters(program, self.arithmetic, filters, self.filter_tiles, self.reduction)
 
         sweeps = as_one_row(source.image.pixels) if op.is_pointwise else op.sweeps_for(program.input, maximum)
-        self.source, self.result = map(_one_row, (source, result)) if op.is_pointwise else (source, result)
+        self.source, self.result = map(Placed.as_one_row, (source, result)) if op.is_pointwise else (source, result)
         down, across = (program.tiles(s.outputs, own.size) for s, own in zip(sweeps, space.covers(knobs), strict=True))
         rows, columns = self.blocks = space.pixel_blocks(knobs, (down, across))
         self.filter_blocks, self.vectors = space.filter_blocks(knobs), ceil_div(across.size, space.lanes)

@@ -14,7 +14,7 @@ from tvmops.schedules.cpu.layouts import arguments
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
 from tvmops.schedules.cpu.window import copy_any_run
-from tvmops.schedules.nests import registers
+from tvmops.schedules.nests import Prefetch, registers
 from tvmops.schedules.program import Program, Stage
 
 
@@ -51,7 +51,7 @@ class _Pooling:
         """One tile's sums over some rows, as (vectors, lanes) of columns."""
         image, tensor, lanes, narrow = self.image, self.source.tensor, self.lanes, self.types.narrow
         if not self.is_planar:
-            pitch = self.fold * image.channel_stride if image.layout == "NHWC" else self.fold
+            pitch = self._pitch
             start = stage.let(image.offset(n, 0, 0, 0) + first_row * pitch + column)
             shape = (self.tiles.size // lanes, lanes)
             return pass_sums(shape, rows, narrow, lambda row, v, lane: tensor[start + row * pitch + v * lanes + lane])
@@ -117,12 +117,24 @@ class _Pooling:
                     return (slot * tiles.size + vector * sums.shape[1] + lane,)
 
                 added = te.compute(sums.shape, lambda *i: running[place(*i)] + cast(sums[i], wide), name="added")
-                stage.emit(Scatter(added, running, place), registers(["row"]))
+                stage.emit(Scatter(added, running, place), registers(["row"], prefetch=self._prefetch()))
         with stage.loop(count) as slot:
             start = stage.let((n * row_blocks.number + row_block) * tiles.extent + tiles.start(first + slot))
             copy_any_run(
                 stage, tiles.size, lanes, lambda i, lane, _: running[slot * tiles.size + i + lane], totals, start
             )
+
+    def _prefetch(self) -> Prefetch | None:
+        """The first tile of a pass would wait for all its lines, so each tile asks for its own of the next pass."""
+        op, line = self.op, 64 // self.space.itemsize
+        if self.is_planar or op.traffic < 4 * self.program.target.l2_bytes:
+            return None
+        ahead = self.pass_rows * self._pitch
+        return Prefetch("row", self.source.tensor, range(ahead, ahead + self.tiles.size, line))
+
+    @property
+    def _pitch(self) -> int:
+        return self.fold * (self.image.channel_stride if self.image.layout == "NHWC" else 1)
 
     def _combine(self, row_blocks: Extent, totals: Tensor) -> None:
         """Adds the blocks, the folded pixels, and the pixels that were too few for a last folded row."""

@@ -18,6 +18,9 @@ class Placed(NamedTuple):
     tensor: Tensor
     image: Image
 
+    def as_one_row(self) -> "Placed":
+        return self._replace(image=self.image._replace(height=1, width=self.image.pixels))
+
 
 # value(first, lane, lanes) is element `first + lane` of a run, in a vector of so many lanes.
 RunValue = Callable[[Expr, Expr, int], Expr]

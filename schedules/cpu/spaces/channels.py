@@ -81,6 +81,8 @@ class ChannelSpace(Space):
     def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float, unroll: int) -> dict[str, float]:
         """The work of `steps` words of a tile that loads so many operands for each."""
         pixels += pixels % 2 * (self.format == formats.BYTE_MATRICES)
+        if self.spans_groups and self.op.group_inputs > self.target.lanes:
+            loads *= 2 * self.filter_tiles(1).vector_groups  # each group's operand is loaded and inserted alone
         all_vectors = vectors + self.extra_vectors
         amounts = product_amounts(self.format, self.target, steps, pixels * all_vectors, loads + all_vectors)
         # With no register to spare, LLVM spills as it overlaps the unrolled steps.

@@ -6,12 +6,13 @@ Knobs:
 """
 
 import math
+from functools import cached_property
 from typing import ClassVar
 
-from tvmops.ops import Im2Col, Operator
+from tvmops.ops import Im2Col, Operator, Sweep
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space, Work, doublings, options
-from tvmops.schedules.cpu.spaces.facts import WindowAxis
+from tvmops.schedules.cpu.spaces.facts import WindowAxis, as_one_row
 from tvmops.targets import Target
 
 
@@ -34,8 +35,12 @@ class Im2ColSpace(Space):
     def applies(cls, op: Operator, target: Target) -> bool:
         return isinstance(op, Im2Col)
 
+    @cached_property
+    def sweeps(self) -> tuple[Sweep, Sweep]:
+        return as_one_row(self.op.input.pixels) if self.op.is_pointwise else self.op.sweeps
+
     def option_groups(self) -> list[list[Knobs]]:
-        op, (rows, columns) = self.op, self.op.sweeps
+        op, (rows, columns) = self.op, self.sweeps
         row_bytes, budget = columns.size * op.input.channels * self.itemsize, self.target.l2_bytes
         across = doublings(
             row_bytes * rows.reach * 2 // budget, ceil_div(columns.outputs, 32), 2 if rows.size > 1 else 6
@@ -47,11 +52,11 @@ class Im2ColSpace(Space):
         ]
 
     def block_shape(self, knobs: Knobs) -> tuple[int, int]:
-        rows, columns = self.op.sweeps
+        rows, columns = self.sweeps
         return ceil_div(rows.outputs, knobs["pixel_blocks"]), ceil_div(columns.outputs, knobs["column_blocks"])
 
     def work(self, knobs: Knobs) -> Work:
-        op, (rows, columns), (height, width) = self.op, self.op.sweeps, self.block_shape(knobs)
+        op, (rows, columns), (height, width) = self.op, self.sweeps, self.block_shape(knobs)
         tasks = op.input.batch * ceil_div(rows.outputs, height) * ceil_div(columns.outputs, width)
         lines = WindowAxis(rows, height).capacity
         window = lines * WindowAxis(columns, width).capacity * op.input.channels * self.itemsize

@@ -55,7 +55,8 @@ class PlanarSpace(Space):
     def applies(cls, op: Operator, target: Target) -> bool:
         if not isinstance(op, Convolution) or op.output.pixels < 4:
             return False
-        return "NCHW" in (op.input.layout, op.output.layout) or op.filters < target.lanes
+        fills_no_vector = op.filters < target.lanes or op.group_outputs < target.lanes < op.group_inputs
+        return "NCHW" in (op.input.layout, op.output.layout) or fills_no_vector
 
     @cached_property
     def format(self) -> Format:
