@@ -13,7 +13,7 @@ from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
 from tvmops.schedules.cpu.spaces.sparse import SparseSpace
 from tvmops.schedules.cpu.spaces.winograd import WinogradSpace
-from tvmops.schedules.gpu import spaces as gpu
+from tvmops.schedules.gpu.spaces import GPU_SPACES
 from tvmops.targets import GpuTarget, Target, get_target
 
 __all__ = [
@@ -36,7 +36,7 @@ TUNER_ONLY = ("tensor",)
 @lru_cache(maxsize=256)
 def _spaces(op: Operator, target: Target) -> dict[str, Space]:
     form = op.tuning_form()
-    kinds = [kind for kind in (gpu.SPACES if isinstance(target, GpuTarget) else _SPACES) if kind.applies(form, target)]
+    kinds = [kind for kind in (GPU_SPACES if isinstance(target, GpuTarget) else _SPACES) if kind.applies(form, target)]
     if not kinds:
         raise InputError(f"{op} has no kernel for target {target}")
     spaces = (kind(form, target) for kind in kinds)
@@ -81,7 +81,7 @@ def check_config(op: Operator, target: Target, config: Config) -> None:
 
 def version(algorithm: str) -> int | None:
     """The version of an algorithm's schedule, or None if there is no such algorithm."""
-    return next((kind.version for kind in _SPACES + gpu.SPACES if kind.algorithm == algorithm), None)
+    return next((kind.version for kind in _SPACES + GPU_SPACES if kind.algorithm == algorithm), None)
 
 
 def features(op: Operator, target: Target, config: Config, threads: int) -> dict[str, float]:

@@ -4,7 +4,7 @@ from tvmops.compute.primitives import Expr
 from tvmops.compute.tiling import Tiles, minimum, unravel
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.gpu.kernel import Kernel, below, copied
-from tvmops.schedules.gpu.spaces.convolution import DepthwiseSpace
+from tvmops.schedules.gpu.spaces.depthwise import DepthwiseSpace
 from tvmops.schedules.gpu.sums import Sums
 
 

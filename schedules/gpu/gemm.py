@@ -14,7 +14,7 @@ from tvmops.compute.tiling import minimum, unravel
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.gpu.kernel import Kernel, all_of, below, copied
-from tvmops.schedules.gpu.spaces.convolution import OPERAND_SKEW, WEIGHT_SKEW, GemmSpace, TensorSpace
+from tvmops.schedules.gpu.spaces.dense import OPERAND_SKEW, WEIGHT_SKEW, GemmSpace, TensorSpace
 from tvmops.schedules.gpu.sums import Sums
 
 # Words in a vector of local memory, and in the reduction of one tensor-core product.

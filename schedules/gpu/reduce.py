@@ -25,13 +25,14 @@ def build(kernel: Kernel, space: ReduceSpace, knobs: Knobs) -> None:
     tile, tiles = kernel.let(kernel.task * across + item), image.batch * cover.number
     n, index = map(kernel.let, unravel(minimum(tile, tiles - 1), image.batch, cover.number))
     first, turns = kernel.let(cover.start(index)), ceil_div(image.pixels, along)
+    own_turns = kernel.let(ceil_div(image.pixels - pixel_item, along))
 
     def read(turn: Expr) -> Tensor:
         pixel = turn * along + pixel_item
         return copied(
             (lanes,),
             lambda lane: te.if_then_else(
-                pixel < image.pixels, kernel.input[image.offset(n, 0, pixel, first + lane)], tirx.const(0, op.dtype)
+                turn < own_turns, kernel.input[image.offset(n, 0, pixel, first + lane)], tirx.const(0, op.dtype)
             ),
         )
 

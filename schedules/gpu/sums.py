@@ -13,7 +13,8 @@ from tvmops.ops import Convolution
 from tvmops.schedules.cpu.filters import prepare_filters
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.gpu.kernel import Kernel, all_of, below, copied
-from tvmops.schedules.gpu.spaces.convolution import HALF_PAIRS, ConvolutionSpace
+from tvmops.schedules.gpu.spaces.convolution import ConvolutionSpace
+from tvmops.schedules.gpu.spaces.dense import HALF_PAIRS
 from tvmops.schedules.gpu.windows import Windows
 from tvmops.schedules.nests import serial
 
@@ -115,17 +116,22 @@ class Sums:
         """Finishes the sums. Row i of them is output pixel `pixel_of(i)` of the batch."""
         output, channels = self.op.output, self.channels
 
-        def finish(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+        # CUDA's arithmetic is scalar, so its stores can span vectors.
+        piece = channels.cover.size if self.space.gpu.api == "cuda" else channels.lanes
+
+        def finish(pixel: Expr, part: Expr, offset: Expr) -> Expr:
+            vector, lane = (
+                (part, offset) if piece == channels.lanes else unravel(offset, channels.vectors, channels.lanes)
+            )
             total = self.totals[pixel, vector, lane]
             return to_output(self.op, self.arithmetic.finish(total, self._parameters(vector, lane)))
 
-        def place(row: Expr, vector: Expr, lane: Expr) -> tuple[Expr]:
-            n, pixel = (
-                (0, pixel_of(row)) if output.layout == "NHWC" else unravel(pixel_of(row), output.batch, output.pixels)
-            )
-            return (output.offset(n, 0, pixel, self.first + vector * channels.lanes + lane),)
+        def place(row: Expr, part: Expr, offset: Expr) -> tuple[Expr]:
+            pixel = pixel_of(row)
+            n, pixel = (0, pixel) if output.layout == "NHWC" else unravel(pixel, output.batch, output.pixels)
+            return (output.offset(n, 0, pixel, self.first + part * piece + offset),)
 
-        finished = te.compute(self.totals.shape, finish, name="finished")
+        finished = te.compute((self.totals.shape[0], channels.cover.size // piece, piece), finish, name="finished")
         has_tile = all_of(
             below(self.tile, channels.groups * channels.pitch, channels.blocks * channels.items),
             below(self.tile % channels.pitch, channels.cover.number, channels.pitch),

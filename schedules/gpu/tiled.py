@@ -7,7 +7,7 @@ from tvmops.compute.tiling import minimum, unravel
 from tvmops.ops import FixedPoint
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.gpu.kernel import Kernel, below
-from tvmops.schedules.gpu.spaces.convolution import TiledSpace
+from tvmops.schedules.gpu.spaces.dense import TiledSpace
 from tvmops.schedules.gpu.sums import Sums
 
 

@@ -1,10 +1,14 @@
-/* Runs an exported convolution and pooling on the caller's own queue. Standard input has the weights, then the input. */
+/* Runs an exported convolution and pooling on the caller's own queue. Standard input has the weights, then the input.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "net.h"
 
-#define CHECK(condition) do { if (!(condition)) return fprintf(stderr, "line %d\n", __LINE__), 1; } while (0)
+#define CHECK(condition)                                                \
+  do {                                                                  \
+    if (!(condition)) return fprintf(stderr, "line %d\n", __LINE__), 1; \
+  } while (0)
 
 static float weights[8 * 3 * 3 * 4], input[NET_CONV_INPUT_ELEMENTS], output[NET_POOL_OUTPUT_ELEMENTS];
 static const size_t middle_bytes = NET_CONV_OUTPUT_ELEMENTS * sizeof(float);
@@ -41,7 +45,8 @@ static int run(void) {
   cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
   cl_command_queue queue = clCreateCommandQueue(context, device, 0, NULL);
   cl_mem x = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, sizeof input, input, NULL);
-  cl_mem y = clCreateBuffer(context, 0, middle_bytes, NULL, NULL), z = clCreateBuffer(context, 0, sizeof output, NULL, NULL);
+  cl_mem y = clCreateBuffer(context, 0, middle_bytes, NULL, NULL),
+         z = clCreateBuffer(context, 0, sizeof output, NULL, NULL);
   CHECK(net_conv_create(&conv, NULL, NULL, queue) == NET_BAD_ARGUMENT && !conv);
   CHECK(!net_conv_create(&conv, weights, NULL, queue) && !net_pool_create(&pool, queue));
   CHECK(net_conv_run(conv, x, z, queue) == NET_BAD_ARGUMENT);

@@ -16,10 +16,24 @@
 #define fabsf __builtin_fabsf
 #define sqrtf __builtin_sqrtf
 
-template <class T> T max(T a, T b) { return a > b ? a : b; }
-template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T>
+T max(T a, T b) {
+  return a > b ? a : b;
+}
+template <class T>
+T min(T a, T b) {
+  return a < b ? a : b;
+}
 
-static struct { unsigned x; } threadIdx, blockIdx;
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+static struct {
+  unsigned x;
+} threadIdx, blockIdx;
 static ucontext_t scheduler, fibres[1024];
 static bool has_ended[1024];
 static void (*body)();
@@ -39,7 +53,8 @@ static float add_dot(float total, int a, int b) {
 }
 
 // The fragments of mma.m16n8k16 (f16) and mma.m16n8k32 (s8), as the PTX manual lays them out, in 32-bit words.
-template <class Total> void tensor_product(Total *top, Total *bottom, int a0, int a1, int a2, int a3, int b0, int b1) {
+template <class Total>
+void tensor_product(Total *top, Total *bottom, int a0, int a1, int a2, int a3, int b0, int b1) {
   static int A[32][16][8], B[32][8][8];
   int warp = threadIdx.x / 32, group = threadIdx.x % 32 >> 2, in_group = threadIdx.x % 4;
   A[warp][group][in_group] = a0, A[warp][group + 8][in_group] = a1;
@@ -48,19 +63,22 @@ template <class Total> void tensor_product(Total *top, Total *bottom, int a0, in
   __syncthreads();
   for (int i = 0; i < 4; i++) {
     Total &total = (i < 2 ? top : bottom)[i & 1];
-    for (int k = 0; k < 8; k++) total = add_dot(total, A[warp][group + i / 2 * 8][k], B[warp][k][in_group * 2 + (i & 1)]);
+    for (int k = 0; k < 8; k++)
+      total = add_dot(total, A[warp][group + i / 2 * 8][k], B[warp][k][in_group * 2 + (i & 1)]);
   }
   __syncthreads();
 }
 
 // Odd blocks run their threads backwards, so that a missing barrier shows whichever way the data flow.
-template <class... Pointers> void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, void **places) {
+template <class... Pointers>
+void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, void **places) {
   static void (*function)(Pointers...);
   static void **arguments;
   function = kernel, arguments = places;
   body = [] {
-    []<size_t... index>(std::index_sequence<index...>) { function(*(Pointers *)arguments[index]...); }(
-        std::index_sequence_for<Pointers...>());
+    []<size_t... index>(std::index_sequence<index...>) {
+      function(*(Pointers *)arguments[index]...);
+    }(std::index_sequence_for<Pointers...>());
     has_ended[threadIdx.x] = true;
   };
   const size_t stack = 32 << 10;
@@ -79,7 +97,7 @@ template <class... Pointers> void run_grid(void (*kernel)(Pointers...), unsigned
         swapcontext(&scheduler, &fibres[threadIdx.x]);
         ended += has_ended[threadIdx.x];
       }
-      if (ended && ended < threads) __builtin_trap();  // some threads missed a barrier
+      if (ended && ended < threads) __builtin_trap(); // some threads missed a barrier
     }
   }
 }

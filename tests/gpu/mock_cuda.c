@@ -11,13 +11,24 @@
 #include <time.h>
 #include <unistd.h>
 
-#define READY if (!is_initialized) return CUDA_ERROR_NOT_INITIALIZED
-#define CURRENT READY; if (!depth) return CUDA_ERROR_INVALID_CONTEXT
+#define READY \
+  if (!is_initialized) return CUDA_ERROR_NOT_INITIALIZED
+#define CURRENT \
+  READY;        \
+  if (!depth) return CUDA_ERROR_INVALID_CONTEXT
 enum { PAGE = 1 << 16, SLOTS = 256 };
 
-struct CUmod_st { int file; void *library; };
-struct CUevent_st { struct timespec time; };
-static struct { char *start; size_t bytes; } blocks[SLOTS];
+struct CUmod_st {
+  int file;
+  void *library;
+};
+struct CUevent_st {
+  struct timespec time;
+};
+static struct {
+  char *start;
+  size_t bytes;
+} blocks[SLOTS];
 static int is_initialized, primary;
 static _Thread_local int depth;
 CUstream mock_last_stream;
@@ -25,14 +36,34 @@ int mock_live_objects;
 
 CUresult cuInit(unsigned flags) { return is_initialized = 1, flags ? CUDA_ERROR_INVALID_VALUE : 0; }
 CUresult cuGetErrorString(CUresult error, const char **text) { return *text = "mock failure", 0; }
-CUresult cuDeviceGet(CUdevice *device, int ordinal) { READY; return *device = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : 0; }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  READY;
+  return *device = 0, ordinal ? CUDA_ERROR_INVALID_DEVICE : 0;
+}
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) { return snprintf(name, size, "Mock GPU"), 0; }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { READY; return *context = (void *)&primary, 0; }
-CUresult cuCtxGetCurrent(CUcontext *context) { READY; return *context = depth ? (void *)&primary : NULL, 0; }
-CUresult cuCtxPushCurrent(CUcontext context) { return context == (void *)&primary ? depth++, 0 : CUDA_ERROR_INVALID_CONTEXT; }
-CUresult cuCtxPopCurrent(CUcontext *context) { CURRENT; return depth--, 0; }
-CUresult cuCtxSynchronize(void) { CURRENT; return 0; }
-CUresult cuStreamSynchronize(CUstream stream) { CURRENT; return 0; }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  READY;
+  return *context = (void *)&primary, 0;
+}
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  READY;
+  return *context = depth ? (void *)&primary : NULL, 0;
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return context == (void *)&primary ? depth++, 0 : CUDA_ERROR_INVALID_CONTEXT;
+}
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  CURRENT;
+  return depth--, 0;
+}
+CUresult cuCtxSynchronize(void) {
+  CURRENT;
+  return 0;
+}
+CUresult cuStreamSynchronize(CUstream stream) {
+  CURRENT;
+  return 0;
+}
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : 6;
@@ -74,16 +105,26 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 
 static int slot_of(CUdeviceptr address, size_t bytes) {
   for (int slot = 0; slot < SLOTS; slot++)
-    if ((char *)address >= blocks[slot].start && (char *)address + bytes <= blocks[slot].start + blocks[slot].bytes) return slot;
+    if ((char *)address >= blocks[slot].start && (char *)address + bytes <= blocks[slot].start + blocks[slot].bytes)
+      return slot;
   abort();
 }
 
-CUresult cuMemFree(CUdeviceptr address) { CURRENT; return blocks[slot_of(address, 1)].start = NULL, mock_live_objects--, 0; }
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { CURRENT; return slot_of(to, n), memcpy((void *)to, from, n), 0; }
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) { CURRENT; return slot_of(from, n), memcpy(to, (void *)from, n), 0; }
+CUresult cuMemFree(CUdeviceptr address) {
+  CURRENT;
+  return blocks[slot_of(address, 1)].start = NULL, mock_live_objects--, 0;
+}
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) {
+  CURRENT;
+  return slot_of(to, n), memcpy((void *)to, from, n), 0;
+}
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
+  CURRENT;
+  return slot_of(from, n), memcpy(to, (void *)from, n), 0;
+}
 
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                        unsigned shared, CUstream stream, void **arguments, void **extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                        unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
   CURRENT;
   if (gy * gz * by * bz != 1 || bx > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -91,11 +132,16 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
   return ((void (*)(unsigned, unsigned, void **))function)(gx, bx, arguments), 0;
 }
 
-CUresult cuEventCreate(CUevent *event, unsigned flags) { CURRENT; return *event = calloc(1, sizeof **event), 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  CURRENT;
+  return *event = calloc(1, sizeof **event), 0;
+}
 CUresult cuEventRecord(CUevent event, CUstream stream) { return clock_gettime(CLOCK_MONOTONIC, &event->time), 0; }
 CUresult cuEventSynchronize(CUevent event) { return 0; }
 CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
-  return *milliseconds = (end->time.tv_sec - start->time.tv_sec) * 1e3 + (end->time.tv_nsec - start->time.tv_nsec) * 1e-6, 0;
+  return *milliseconds =
+             (end->time.tv_sec - start->time.tv_sec) * 1e3 + (end->time.tv_nsec - start->time.tv_nsec) * 1e-6,
+         0;
 }

@@ -16,7 +16,9 @@ static int tvmops_status_of(CUresult result) {
   return -(int)result;
 }
 
-static int tvmops_enter(const tvmops_program *program) { return tvmops_status_of(cuCtxPushCurrent_v2(program->context)); }
+static int tvmops_enter(const tvmops_program *program) {
+  return tvmops_status_of(cuCtxPushCurrent_v2(program->context));
+}
 
 static int tvmops_leave(CUresult result) {
   CUcontext left;
@@ -84,8 +86,8 @@ static void tvmops_driver_free(tvmops_program *program, void *memory) {
   if (!tvmops_enter(program)) tvmops_leave(cuMemFree_v2((uintptr_t)memory));
 }
 
-static int tvmops_driver_copy(tvmops_program *program, void *queue, void *memory, size_t offset, size_t bytes, void *host,
-                              int to_device) {
+static int tvmops_driver_copy(tvmops_program *program, void *queue, void *memory, size_t offset, size_t bytes,
+                              void *host, int to_device) {
   CUdeviceptr address = (uintptr_t)memory + offset;
   int status = tvmops_enter(program);
   if (status) return status;
@@ -105,12 +107,15 @@ static int tvmops_driver_check(const tvmops_gpu_kernel *kernel, void *input, voi
   return tvmops_overlap(input, kernel->input_bytes, output, kernel->output_bytes) ? TVMOPS_OVERLAP : TVMOPS_OK;
 }
 
-static CUresult tvmops_enqueue(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue, void **arguments) {
+static CUresult tvmops_enqueue(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue,
+                               void **arguments) {
   void *places[] = {&arguments[0], &arguments[1], &arguments[2], &arguments[3]};
-  return cuLaunchKernel(program->function, (unsigned)kernel->groups, 1, 1, (unsigned)kernel->items, 1, 1, 0, queue, places, NULL);
+  return cuLaunchKernel(program->function, (unsigned)kernel->groups, 1, 1, (unsigned)kernel->items, 1, 1, 0, queue,
+                        places, NULL);
 }
 
-static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue, void **arguments) {
+static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue,
+                                void **arguments) {
   int status = tvmops_enter(program);
   return status ? status : tvmops_leave(tvmops_enqueue(program, kernel, queue, arguments));
 }

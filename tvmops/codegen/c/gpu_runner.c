@@ -70,7 +70,8 @@ static void load(const Request *request, const Buffer *parts) {
 /* Parts: the input, and the output's first content. */
 static void run(const Loaded *loaded, const Buffer *parts) {
   const tvmops_gpu_kernel *kernel = loaded->handle->kernel;
-  if (parts[0].bytes != kernel->input_bytes || parts[1].bytes != kernel->output_bytes) return reply(TVMOPS_BAD_SHAPE, 0, NULL, 0);
+  if (parts[0].bytes != kernel->input_bytes || parts[1].bytes != kernel->output_bytes)
+    return reply(TVMOPS_BAD_SHAPE, 0, NULL, 0);
   int status = checked(tvmops_gpu_run_copied(loaded->handle, parts[0].data, parts[1].data, queue, 1));
   if (loaded->has_margins) check_margin(loaded->handle);
   reply(status, 0, parts[1].data, parts[1].bytes);
@@ -78,7 +79,8 @@ static void run(const Loaded *loaded, const Buffer *parts) {
 
 static void time_runs(tvmops_gpu_handle *handle, int64_t repeats) {
   int64_t nanoseconds;
-  int status = checked(tvmops_driver_time(&handle->program, handle->kernel, queue, handle->arguments, repeats, &nanoseconds));
+  int status =
+      checked(tvmops_driver_time(&handle->program, handle->kernel, queue, handle->arguments, repeats, &nanoseconds));
   reply(status, max_of(nanoseconds, 1), NULL, 0);
 }
 

@@ -52,7 +52,8 @@ static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const
   if (!status) status = tvmops_driver_load(&handle->program, kernel, queue);
   for (unsigned index = 0; !status && index < kernel->table_count; index++) {
     const tvmops_table *table = &kernel->tables[index];
-    status = tvmops_driver_upload(&handle->program, table, packed.data + table->offset, &handle->arguments[TVMOPS_TABLES + index]);
+    status = tvmops_driver_upload(&handle->program, table, packed.data + table->offset,
+                                  &handle->arguments[TVMOPS_TABLES + index]);
   }
   tvmops_free(packed);
   return status;
@@ -79,7 +80,8 @@ TVMOPS_API int tvmops_gpu_run(tvmops_gpu_handle *handle, const void *input, void
 }
 
 /* Runs on tensors in the host's memory, and waits. With `keeps_output`, what the kernel does not write is kept. */
-TVMOPS_API int tvmops_gpu_run_copied(tvmops_gpu_handle *handle, const void *input, void *output, void *queue, int keeps_output) {
+TVMOPS_API int tvmops_gpu_run_copied(tvmops_gpu_handle *handle, const void *input, void *output, void *queue,
+                                     int keeps_output) {
   tvmops_program *program = &handle->program;
   void **copies = handle->copies, *tensors[] = {(void *)input, output};
   size_t bytes[] = {handle->kernel->input_bytes, handle->kernel->output_bytes};
@@ -90,5 +92,6 @@ TVMOPS_API int tvmops_gpu_run_copied(tvmops_gpu_handle *handle, const void *inpu
       status = tvmops_driver_copy(program, queue, copies[side], 0, bytes[side], tensors[side], 1);
   }
   if (!status) status = tvmops_gpu_run(handle, copies[TVMOPS_INPUT], copies[TVMOPS_OUTPUT], queue);
-  return status ? status : tvmops_driver_copy(program, queue, copies[TVMOPS_OUTPUT], 0, bytes[TVMOPS_OUTPUT], output, 0);
+  return status ? status
+                : tvmops_driver_copy(program, queue, copies[TVMOPS_OUTPUT], 0, bytes[TVMOPS_OUTPUT], output, 0);
 }

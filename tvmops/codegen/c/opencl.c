@@ -29,7 +29,8 @@ TVMOPS_DRIVER int tvmops_driver_describe(tvmops_description *description) {
   clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof items, &items, NULL);
   clGetDeviceInfo(device, CL_DEVICE_IMAGE_SUPPORT, sizeof images, &images, NULL);
   clGetDeviceInfo(device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof description->local_bytes, &description->local_bytes, NULL);
-  description->is_cpu = (kind & CL_DEVICE_TYPE_CPU) != 0, description->max_items = items, description->has_images = images;
+  description->is_cpu = (kind & CL_DEVICE_TYPE_CPU) != 0, description->max_items = items,
+  description->has_images = images;
   return clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof description->model, description->model, NULL);
 }
 
@@ -71,7 +72,8 @@ static int tvmops_upload_image(tvmops_program *program, const tvmops_table *tabl
     for (size_t row = 0; row < table->rows; row++)
       memcpy(texels + (row * table->blocks + block) * piece, data + (block * table->rows + row) * piece, piece);
   cl_image_format format = {CL_RGBA, CL_FLOAT};
-  cl_image_desc shape = {.image_type = CL_MEM_OBJECT_IMAGE2D, .image_width = table->blocks * piece / (4 * sizeof(float)),
+  cl_image_desc shape = {.image_type = CL_MEM_OBJECT_IMAGE2D,
+                         .image_width = table->blocks * piece / (4 * sizeof(float)),
                          .image_height = table->rows};
   int32_t status;
   *memory = clCreateImage(program->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, &shape, texels, &status);
@@ -118,7 +120,8 @@ static int tvmops_enqueue(tvmops_program *program, const tvmops_gpu_kernel *kern
   return clEnqueueNDRangeKernel(queue, program->kernel, 1, NULL, &items, &kernel->items, 0, NULL, event);
 }
 
-static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue, void **arguments) {
+static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue,
+                                void **arguments) {
   int32_t status = queue ? TVMOPS_OK : TVMOPS_BAD_ARGUMENT;
   for (uint32_t index = 0; !status && index < 2 + kernel->table_count; index++)
     status = clSetKernelArg(program->kernel, index, sizeof(cl_mem), &arguments[index]);
@@ -133,11 +136,13 @@ TVMOPS_DRIVER int tvmops_driver_time(tvmops_program *program, const tvmops_gpu_k
   int32_t status = TVMOPS_OK;
   for (*nanoseconds = 0; !status && repeats > 0;) {
     int count = 0;
-    while (count < 64 && repeats > 0 && !(status = tvmops_enqueue(program, kernel, queue, &events[count]))) count++, repeats--;
+    while (count < 64 && repeats > 0 && !(status = tvmops_enqueue(program, kernel, queue, &events[count])))
+      count++, repeats--;
     if (!status) status = clFinish(queue);
     for (int index = 0; index < count; index++) {
       uint64_t start = 0, end = 0;
-      if (!status) status = clGetEventProfilingInfo(events[index], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
+      if (!status)
+        status = clGetEventProfilingInfo(events[index], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
       if (!status) status = clGetEventProfilingInfo(events[index], CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
       *nanoseconds += (int64_t)(end - start);
       clReleaseEvent(events[index]);

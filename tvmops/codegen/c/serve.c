@@ -96,7 +96,8 @@ static const void *open_library(Library *library, const Buffer *content, const c
   library->file = (int)syscall(SYS_memfd_create, "kernel", 0);
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", library->file);
-  if (write(library->file, content->data, content->bytes) != (ssize_t)content->bytes) return fail(strerror(errno)), NULL;
+  if (write(library->file, content->data, content->bytes) != (ssize_t)content->bytes)
+    return fail(strerror(errno)), NULL;
   const void *found = (library->handle = dlopen(path, RTLD_NOW)) ? dlsym(library->handle, symbol) : NULL;
   if (!found) fail(dlerror());
   return found;
