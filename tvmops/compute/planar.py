@@ -36,20 +36,20 @@ def planar_sums(
 
 def sparse_sums(
     arithmetic: Arithmetic,
-    table: Tensor,
-    k: Expr,
     entries: Tensor,
     span: tuple[Extent, Extent],
     shape: tuple[int, int],
+    start: Callable[[Expr], Expr],
     read: Callable[[Expr, Expr], Expr],
 ) -> Tensor:
-    """Filter `k`, whose non-zero weights are the (bits, input channel) `entries` in `span`, which is (first, count)."""
+    """One filter, whose non-zero weights are the (bits, input channel) `entries` in `span`, a (first, count)."""
     entry = te.reduce_axis((0, span[1]), "entry")
 
     def total(filter: Expr, row: Expr, vector: Expr, lane: Expr) -> Expr:
         weight, channel = (entries[span[0] + entry, field] for field in range(2))
-        product = arithmetic.product(read(channel, vector * shape[1] + lane), bits_as(weight, "float32"))
-        return fold(arithmetic.add, arithmetic.start(_parameters(table, k, filter)), product, [entry])
+        column = vector * shape[1] + lane
+        product = arithmetic.product(read(channel, column), bits_as(weight, "float32"))
+        return fold(arithmetic.add, start(column), product, [entry])
 
     return te.compute((1, 1, *shape), total, name="sums")
 

@@ -3,14 +3,16 @@
 Knobs:
     vectors         the register tile, along the pixels of one filter
     batch           tiles in a task
+    chunks          parts of the input channels, each of which a run of filters reads while it is in L1
     filter_blocks   how many tasks share the filters
 """
 
 import math
+from functools import cached_property
 from typing import ClassVar
 
 from tvmops.compute import formats
-from tvmops.compute.tiling import Tiles
+from tvmops.compute.tiling import Blocks, Tiles
 from tvmops.ops import Conv2d, Operator
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space, Work, doublings, options
@@ -47,13 +49,31 @@ class SparseSpace(Space):
         pixels = self.op.input.pixels
         return Tiles(pixels, min(knobs["vectors"] * self.target.lanes, pixels))
 
+    def chunks(self, knobs: Knobs) -> Blocks:
+        return Blocks(self.op.group_inputs, ceil_div(self.op.group_inputs, knobs["chunks"]))
+
+    @cached_property
+    def filter_runs(self) -> Tiles:
+        """Filters that share a chunk and are transposed together: as many as waste least by overlapping."""
+        runs = (Tiles(self.op.filters, min(size, self.op.filters)) for size in (64, 48, 40, 32, 24, 16, 8))
+        return min(runs, key=lambda run: run.number * (run.size + 1))
+
     def option_groups(self) -> list[list[Knobs]]:
         most = min(ceil_div(self.op.input.pixels, self.target.lanes), self.target.registers - 2, 16)
-        return [
-            options("vectors", range(most, min(most, 3) - 1, -1)),
-            options("batch", (1, 2, 4)),
-            options("filter_blocks", doublings(1, ceil_div(self.op.filters, 32), 3)),
+        tiles = [
+            {"vectors": vectors, "chunks": chunks}
+            for vectors in range(most, min(most, 4) - 1, -1)
+            for chunks in self._chunk_counts(vectors)
         ]
+        return [
+            tiles,
+            options("batch", (1, 2, 4)),
+            options("filter_blocks", doublings(1, self.filter_runs.number, 3)),
+        ]
+
+    def _chunk_counts(self, vectors: int) -> list[int]:
+        panel = self.op.group_inputs * vectors * self.target.vector_bytes
+        return list(dict.fromkeys([1, *(ceil_div(panel * 4, self.target.l1_bytes * share) for share in (4, 3, 2))]))
 
     def work(self, knobs: Knobs) -> Work:
         op, vectors, cover = self.op, knobs["vectors"], self.cover(knobs)
@@ -61,13 +81,15 @@ class SparseSpace(Space):
         tasks = op.input.batch * cover.blocks(knobs["batch"]).number * knobs["filter_blocks"]
         panel = op.group_inputs * vectors * self.target.vector_bytes
         amounts = product_amounts(formats.FLOAT, self.target, tiles * entries, vectors, vectors + 2)
-        amounts["tiles"], amounts["results"], amounts["tasks"] = tiles * op.filters, tiles * op.filters * vectors, tasks
+        rows = tiles * op.filters * knobs["chunks"]
+        amounts["tiles"], amounts["results"], amounts["tasks"] = rows, rows * vectors, tasks
         amounts["staged"] = tiles * panel * knobs["filter_blocks"]
         amounts["transposed"] = self.transposed_bytes("NCHW")
         amounts["scattered"] = (
             op.traffic * min(op.traffic / self.target.l2_bytes, 2) * 4 / (4 + vectors * knobs["batch"])
         )
         self.read(amounts, op.traffic, op.traffic)
-        self.read(amounts, tiles * entries * vectors * self.target.vector_bytes, panel * knobs["batch"])
+        self.read(amounts, tiles * entries * vectors * self.target.vector_bytes, panel / knobs["chunks"] + 4096)
+        self.read(amounts, tiles * panel * self.filter_runs.number, panel * knobs["batch"])
         self.read(amounts, tiles * entries * 8, entries * 8 + panel)
         return Work(amounts, tasks)
