@@ -171,7 +171,8 @@ def test_show_lists_layers_costs_and_what_is_unsupported(make, capsys):
 
 @pytest.mark.slow
 def test_tune_then_bench_end_to_end(make, tmp_path):
-    path, log, report = str(make.classifier()), str(tmp_path / "log.jsonl"), tmp_path / "report.json"
+    x = make.Conv(make.input(1, 8, 20, 20), make.weights(16, 8, 3, 3))
+    path, log, report = str(make.save(x)), str(tmp_path / "log.jsonl"), tmp_path / "report.json"
     assert main(["tune", path, "--budget", "15", "--threads", "1", "--log", log]) == 0
     assert any(log in choice.source for choice in tvmops.build(tvmops.load_model(path), threads=1, log=log).configs)
     assert main(["bench", path, "--threads", "1", "--log", log, "--time", "0.05", "--json", str(report)]) == 0

@@ -87,6 +87,16 @@ def test_a_channel_shuffle_with_a_computed_shape_is_one_node(make, agrees):
     assert agrees(load_model(make.save(x))) == ["stem", "transpose", "pointwise"]
 
 
+def test_constant_subgraphs(make, agrees):
+    table = make.Transpose(make.Unsqueeze(make.Slice(make.weights(4, 9), [8], [0], [1], [-2]), [0]), perm=[0, 2, 1])
+    ones = make.Cast(make.Div(make.Expand([-7], [4]), [2]), to=onnx.TensorProto.FLOAT)
+    table = make.Where(make.Equal([1, 2, 1, 2], [1]), make.Pow(table, np.float32(2)), make.Max(ones, make.Neg(table)))
+    number = np.float32([0.1, 0.2, 0.3, 0.4]), np.int8([0, 1, 2, 3])
+    table = make.DequantizeLinear(make.QuantizeLinear(table, *number, axis=2), *number, axis=2)
+    x = make.Add(make.Mul(make.input(4), table), make.ConstantOfShape([4, 1]))
+    assert agrees(load_model(make.save(x))) == ["multiply", "add"]
+
+
 def test_activations_and_dense_layers(make, agrees):
     x = make.input(2, 3, 7)
     kinds = ("Relu", "LeakyRelu", "Elu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Abs", "Identity")

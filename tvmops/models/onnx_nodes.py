@@ -217,14 +217,18 @@ def _shape(node: OnnxNode) -> Constant:
     return Constant(np.array(node.operand(0).shape[node.attributes.get("start") : node.attributes.get("end")], "int64"))
 
 
+# The new shape of an array.
+SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
+    "Reshape": _new_shape,
+    "Flatten": lambda x, node: (math.prod(x.shape[: node.attributes.get("axis", 1)]), -1),
+    "Squeeze": lambda x, node: x.squeeze(tuple(node.setting("axes", 1, ())) or None).shape,
+    "Unsqueeze": lambda x, node: np.expand_dims(x, node.setting("axes", 1)).shape,
+}
 # These only move elements, so they take integers too.
 MOVES: dict[str, Callable[[OnnxNode], Operand]] = {
     "Identity": lambda node: node.operand(0),
     "Dropout": lambda node: node.operand(0),
-    "Reshape": partial(_reshaped, _new_shape),
-    "Flatten": partial(_reshaped, lambda x, node: (math.prod(x.shape[: node.attributes.get("axis", 1)]), -1)),
-    "Squeeze": partial(_reshaped, lambda x, node: x.squeeze(tuple(node.setting("axes", 1, ())) or None).shape),
-    "Unsqueeze": partial(_reshaped, lambda x, node: np.expand_dims(x, node.setting("axes", 1)).shape),
+    **{kind: partial(_reshaped, shape_of) for kind, shape_of in SHAPES.items()},
     "Transpose": _transpose,
     "Concat": _concat,
     "Pad": _pad,

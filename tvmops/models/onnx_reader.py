@@ -95,7 +95,9 @@ class OnnxReader(Reader):
     def _scaled_by(self, node: Any) -> Number | None:
         parameters = [self.operands.get(name) for name in node.input[1:]]
         is_known = len(parameters) == 2 and all(isinstance(x, Constant) and x.data.size == 1 for x in parameters)
-        return number_of(parameters[0], parameters[1]) if is_known else None
+        with suppress(InputError):  # That node will say so.
+            return number_of(parameters[0], parameters[1]) if is_known else None
+        return None
 
     def _as_output(self, port: Any, x: Value) -> Value:
         number = self._typed(port)
@@ -128,19 +130,18 @@ class OnnxReader(Reader):
             raise Unsupported
         inputs = [self.operand(name) if name else None for name in proto.input]
         attributes = {entry.name: helper.get_attribute_value(entry) for entry in proto.attribute}
-        if kind == "Constant" and "value" in attributes:
-            return Constant(self._array(attributes["value"]))
+        attributes |= {entry.name: self._array(entry.t) for entry in proto.attribute if entry.HasField("t")}
+        is_raw = any(name in self._raw for name in proto.input)
+        node = OnnxNode(self.builder, inputs, attributes, self._opset, self._result(proto.output[0]), is_raw)
         if kind in FOLDABLE and not any(isinstance(x, Value) or (x and x.scale is not None) for x in inputs):
             arrays = [x.data if isinstance(x, Constant) else None for x in inputs]
             self._spend(4 * result_size(kind, arrays))
-            return Constant(fold(proto, self._opset, arrays))
+            return Constant(fold(kind, node, arrays))
         if kind not in HANDLERS:
             raise Unsupported("inputs that the model computes; only constant ones")
-        is_raw = any(name in self._raw for name in proto.input)
         takes_raw = kind.startswith(("QLinear", "QGemm", "DequantizeLinear", "Cast"))
         if is_raw and not takes_raw and kind not in MOVES:
             raise Unsupported("integer inputs")
-        node = OnnxNode(self.builder, inputs, attributes, self._opset, self._result(proto.output[0]), is_raw)
         result = HANDLERS[kind](node)
         if any(self._readers[name] for name in proto.output[1:] if name):
             raise Unsupported("more than one output")
