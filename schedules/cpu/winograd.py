@@ -176,11 +176,11 @@ class _Winograd:
                 with stage.loop(columns.size) as j:
                     column_inside = stage.let(te.all(left + j * column_step >= 0, left + j * column_step < image.width))
                     # No row is inside a column that is not.
-                    height = stage.let(cast(select(column_inside, image.height, 0), "uint32"))
+                    height = stage.let(select(column_inside, image.height, 0))
                     with stage.when(te.all(rows_inside, column_inside)):
                         transform_column(j, None)
                     with stage.otherwise():
-                        transform_column(j, lambda i: cast(top + i * row_step, "uint32") < height)
+                        transform_column(j, lambda i: te.all(top + i * row_step >= 0, top + i * row_step < height))
                 with stage.loop(rows.size) as i:
                     line = transformed(transform_inputs, self.across.input, vectors.size, lambda j, k: halfway[i, j, k])
                     offset = stage.let(start + phase * channels + channel)

@@ -46,8 +46,9 @@ def retyped(value: Expr, dtype: str) -> str:
 def cast(value: Expr, dtype: str) -> Expr:
     """Between signed and unsigned it wraps. TVM's own cast is assumed not to, and clamps that follow it get dropped."""
     value = tirx.convert(value)
-    if isinstance(value, tirx.IntImm) and dtype.startswith("uint"):
-        return tirx.const(value.value % 2 ** int(dtype.removeprefix("uint")), dtype)
+    if isinstance(value, tirx.IntImm) and "int" in dtype:
+        # TVM takes a reinterpreted constant 0 for a null pointer.
+        return tirx.const(int(np.array(value.value).astype(dtype)), dtype)
     if {dtype_of(value), retyped(value, dtype)} in (
         {retyped(value, f"{u}int{n}") for u in ("", "u")} for n in (32, 64)
     ):
