@@ -1,8 +1,6 @@
 """Whole models in the runtimes that users have today. Each runs in a `RivalProcess`."""
 
-import os
 import re
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tvmops.bench.rivals.quiet import import_onnxruntime, import_openvino
 from tvmops.tuning.timing import time_calls
 
 
@@ -126,11 +125,7 @@ class OnnxRuntime(Runtime):
     package = "onnxruntime"
 
     def _import(self) -> Any:
-        # It reports usage over the network unless this is set before it loads.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        return onnxruntime
+        return import_onnxruntime()
 
     def _load(self, module: Any, threads: int) -> None:
         options, source = module.SessionOptions(), str(self._path)
@@ -169,12 +164,7 @@ class OpenVino(Runtime):
     package = "openvino"
 
     def _import(self) -> Any:
-        # Its model converter, which is not needed, reports usage over the network as soon as it is imported.
-        for name in ("openvino.tools.ovc", "openvino_telemetry"):
-            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-        import openvino
-
-        return openvino
+        return import_openvino()
 
     def _load(self, module: Any, threads: int) -> None:
         core = module.Core()
