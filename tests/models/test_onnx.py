@@ -116,6 +116,14 @@ def test_external_data(make, agrees):
     agrees(load_model(make.save(x, save_as_external_data=True, location="weights.bin", size_threshold=0)))
 
 
+@pytest.mark.parametrize("scale", [1e-7, 0.3, 500.0])
+def test_a_quantized_sum_with_any_scales(make, agrees, scale):
+    x, y = (make.DequantizeLinear(make.input(999, dtype="uint8"), np.float32(0.1), np.uint8(zero)) for zero in (3, 250))
+    model = load_model(make.save(make.QuantizeLinear(make.Add(x, y), np.float32(scale), np.uint8(9)), dtype="uint8"))
+    assert (model.inputs[1].number.zero_point, model.outputs[0].number.zero_point) == (250, 9)
+    assert agrees(model, 1) == ["add"]
+
+
 def test_a_bias_that_fills_int32_is_given_room(make, agrees):
     weights, scales = np.full((2, 8, 1, 1), 127, "int8"), np.float32([1e-2, 1e-9])
     x = make.DequantizeLinear(make.input(1, 8, 5, 5, dtype="int8"), np.float32(0.5), np.int8(0))

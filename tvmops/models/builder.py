@@ -91,7 +91,8 @@ class Builder(Arranger):
         first, second = _merged(x.stored_shape, y.stored_shape)
         op = Binary(first, operand_shape=second, function=function, activation=activation, **fields)
         if fields and function != "multiply":
-            op = op.replace(linear=linear) if (linear := linear_form(op)) else op
+            linear = linear_form(op)
+            op = op.replace(linear=linear) if linear else op.replace(quant=fields["quant"].replace(rounding="tflite"))
         return self._finish(op, [x, y], like, result)
 
     def convolve(
@@ -100,6 +101,8 @@ class Builder(Arranger):
         """`x` is NHWC and `filters` OHWI, with as many groups as their channels imply. `fields` are Conv2d's."""
         outputs, height, width, inputs = filters.shape
         integers = None if result.is_float else quantized_filters(x.number, filters, bias, self.rounding)
+        if not integers and bias and bias.scale is None and bias.data.dtype.kind != "f":
+            raise Unsupported("an integer bias with weights that an integer convolution cannot take")
         x, typing = self._typed(x, result, rounding, **integers.quant) if integers else (self.convert(x), {})
         weights, biases = integers[:2] if integers else (filters.real, bias and bias.real.ravel())
         groups, fields = x.shape[3] // inputs, fields | typing | {"kernel": (height, width)}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvmops.models.values import EIGHT_BITS, Constant, Unsupported
+from tvmops.models.values import EIGHT_BITS, Constant
 from tvmops.ops import Activation, Quant
 from tvmops.ops.elementwise import Binary, Convert
 from tvmops.ops.fields import INT32_MAX
@@ -82,7 +82,7 @@ def linear_form(op: Binary) -> tuple[int, int, int, int] | None:
     """`Binary.linear` for a sum or difference.
 
     For the rounding "fp32" it is XNNPACK's. For "tflite" it is one that gives TFLite's result for all 65,536 pairs of
-    inputs at a fifth of the work, if there is one.
+    inputs at a fraction of the work. There may be none, as for extreme scales.
     """
     quant = op.quant
     assert isinstance(quant, Quant) and isinstance(quant.weight_scale, float)
@@ -91,7 +91,7 @@ def linear_form(op: Binary) -> tuple[int, int, int, int] | None:
     )
     ratios = scales.astype(quant.scale_dtype) / np.float32(quant.output_scale)
     if not 2**-10 <= np.abs(ratios).max() < 2**18:
-        raise Unsupported("a sum whose inputs' scales are not within 2^-10 to 2^18 times its output's")
+        return None
     shift = 21 - math.frexp(np.abs(ratios).max())[1]
     if quant.rounding == "fp32":
         a, b = np.rint(np.ldexp(ratios, shift)).astype("int64").tolist()
