@@ -18,11 +18,16 @@ $(VENV)/development: $(VENV)/base
 
 demo: $(VENV)/base
 	mkdir -p build/demo
-	$(BIN)/tvmops tune examples/demo.toml --log build/demo/tuning.jsonl --budget 40s
+	$(BIN)/tvmops tune examples/demo.toml --log build/demo/tuning.jsonl --budget 35s
 	$(BIN)/tvmops validate examples/demo.toml --log build/demo/tuning.jsonl
 	$(BIN)/tvmops export examples/demo.toml --log build/demo/tuning.jsonl -o build/demo --name demo
 	$(CC) -O2 examples/demo.c -Ibuild/demo build/demo/libdemo.a -pthread -lm -o build/demo/layers
 	build/demo/layers
+	$(BIN)/python examples/make_model.py build/demo/stripes.onnx
+	$(BIN)/tvmops tune build/demo/stripes.onnx --log build/demo/tuning.jsonl --budget 10s
+	$(BIN)/tvmops export build/demo/stripes.onnx --log build/demo/tuning.jsonl -o build/demo
+	$(CC) -O2 examples/network.c -Ibuild/demo build/demo/libstripes.a -pthread -o build/demo/network
+	build/demo/network
 
 test: $(VENV)/development
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m '$(TESTS)'

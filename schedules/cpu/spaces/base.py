@@ -34,6 +34,7 @@ class Space(ABC):
     algorithm: ClassVar[str]
     # Raised whenever a config's speed may have changed, which retires its records.
     version: ClassVar[int]
+    # Cycles for each unit of each kind of work, fitted to timings on Zen 3.
     CYCLES: ClassVar[dict[str, float]]
 
     def __init__(self, op: Operator, target: Target) -> None:

@@ -87,4 +87,11 @@ class ChannelSpace(Space):
         amounts = product_amounts(self.format, self.target, steps, pixels * all_vectors, loads + all_vectors)
         # With no register to spare, LLVM spills as it overlaps the unrolled steps.
         is_crowded = self.spare_registers(pixels, vectors) == 0 and (unroll > 1 or self.spans_groups)
-        return amounts | {"crowded": steps * is_crowded, "iterations": steps / unroll * (not self.spans_groups)}
+        # Past eight operand loads for a vector of weights, the load queue backs up.
+        tall = steps * max(loads - 8 * vectors, 0) * (not self.by_lane)
+        iterations = steps / unroll * (not self.spans_groups)
+        return amounts | {"crowded": steps * is_crowded, "tall": tall, "iterations": iterations}
+
+    def exposed_results(self, tiles: int, pixels: int, vectors: int) -> int:
+        """A tile that takes at most half the registers finishes while the next one starts. A larger one stalls."""
+        return tiles * pixels * vectors * (pixels * vectors > self.target.registers // 2 + 1)

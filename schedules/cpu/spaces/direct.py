@@ -45,29 +45,31 @@ class DirectSpace(ChannelSpace):
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.4,
-        "additions": 0.15,
-        "crowded": 0.31,
-        "shared": 0.12,
-        "edges": 0.17,
-        "narrowed": 0.75,
-        "staged_pixels": 1,
-        "loads": 0.15,
-        "stalls": 0.032,
-        "tight": 0.0077,
-        "iterations": 0.074,
-        "runs": 0.42,
-        "tiles": 2,
-        "addresses": 0.98,
-        "results": 1.2,
-        "conversions": 0.22,
-        "staged": 0.058,
-        "staged_rows": 14,
-        "scattered": 0.0019,
-        "l2": 0.0025,
+        "additions": 0.17,
+        "tall": 0.16,
+        "exposed": 0.61,
+        "crowded": 0.15,
+        "shared": 0.094,
+        "edges": 0.28,
+        "narrowed": 1.1,
+        "staged_pixels": 0.79,
+        "loads": 0.11,
+        "stalls": 0.043,
+        "tight": 0.0035,
+        "iterations": 0.071,
+        "runs": 0.51,
+        "tiles": 0.98,
+        "addresses": 0.83,
+        "results": 0.45,
+        "conversions": 0.23,
+        "staged": 0.06,
+        "staged_rows": 11,
+        "scattered": 0.0028,
+        "l2": 0.0032,
         "l3": 0.019,
         "memory": 0.15,
         "transposed": 0.15,
-        "tasks": 16,
+        "tasks": 4.6,
     }
 
     @classmethod
@@ -203,6 +205,7 @@ class DirectSpace(ChannelSpace):
         amounts["tiles"], amounts["tasks"] = tiles, tasks
         amounts["addresses"] = tiles * pixels * knobs["span"]
         amounts["results"] = tiles * pixels * vectors
+        amounts["exposed"] = self.exposed_results(tiles, pixels, vectors)
         amounts["narrowed"] = 0 if op.is_float else tiles * pixels * vectors * (1 + 1 / math.gcd(vectors, 4))
         is_plain = (staged or format.operand == op.dtype) and not (self.spans_groups and op.group_outputs > 1)
         amounts["conversions"] = 0 if is_plain else tiles * words * loads * (1 if op.is_float else 2)

@@ -34,21 +34,21 @@ class PlanarSpace(Space):
     algorithm = "planar"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.5,
-        "additions": 0.2,
-        "loads": 0.067,
-        "stalls": 0.12,
-        "tight": 0.021,
-        "tiles": 8.2,
+        "products": 0.48,
+        "additions": 0.23,
+        "loads": 0.084,
+        "stalls": 0.07,
+        "tight": 0.017,
+        "tiles": 8.1,
         "results": 0.89,
-        "staged": 0.013,
-        "staged_rows": 1.3,
-        "scattered": 0.018,
-        "l2": 0.0078,
-        "l3": 0.0079,
+        "staged": 0.015,
+        "staged_rows": 1.1,
+        "scattered": 0.015,
+        "l2": 0.0077,
+        "l3": 0.0053,
         "memory": 0.15,
         "transposed": 0.12,
-        "tasks": 55,
+        "tasks": 96,
     }
 
     @classmethod

@@ -72,23 +72,25 @@ class WinogradSpace(ChannelSpace):
     algorithm = "winograd"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.35,
-        "additions": 0.13,
-        "crowded": 0.28,
-        "iterations": 0.16,
-        "stored": 0.39,
-        "loads": 0.14,
-        "stalls": 0.24,
-        "tight": 0.018,
-        "tiles": 2.1,
-        "input_points": 4.1,
+        "products": 0.38,
+        "additions": 0.16,
+        "tall": 0.38,
+        "exposed": 1,
+        "crowded": 0.14,
+        "iterations": 0.17,
+        "stored": 0.29,
+        "loads": 0.079,
+        "stalls": 0.25,
+        "tight": 0.025,
+        "tiles": 1.4,
+        "input_points": 4.5,
         "output_points": 1.3,
-        "results": 3.2,
-        "l2": 0.0086,
-        "l3": 0.016,
-        "memory": 0.085,
-        "transposed": 0.17,
-        "tasks": 38,
+        "results": 2.1,
+        "l2": 0.0091,
+        "l3": 0.011,
+        "memory": 0.02,
+        "transposed": 0.16,
+        "tasks": 36,
     }
 
     @classmethod
@@ -180,7 +182,7 @@ class WinogradSpace(ChannelSpace):
         ]
         blocks = [
             {"batch": batch, "filter_blocks": filters}
-            for batch in (1, 2, 3, 4, 6, 8, 16)
+            for batch in (2, 1, 3, 4, 6, 8, 16)
             for filters in doublings(1, self.filter_tiles(1).number, 4)
         ]
         return [tiles, blocks]
@@ -210,6 +212,7 @@ class WinogradSpace(ChannelSpace):
         effort = points * (rows.size + columns.size + 8) / 20
         amounts["tiles"], amounts["tasks"] = register_tiles, tasks
         amounts["stored"] = register_tiles * pixels * vectors
+        amounts["exposed"] = self.exposed_results(register_tiles, pixels, vectors)
         amounts["input_points"] = tiles * filter_blocks.number * input_vectors * effort
         amounts["output_points"] = tiles * filters.number * vectors * effort
         amounts["results"] = math.prod(op.output_shape) / filters.lanes * (1 if op.is_float else 3)
