@@ -118,10 +118,12 @@ def lower_primitives(body: Any, instructions: Mapping[str, Callable[..., Expr]],
         return tirx.call_pure_extern(dtype_of(node), bit_cast.format(c_type(dtype_of(node))), node.args[0])
 
     def call(node: ir.Call) -> Expr:
-        name = node.op.name.removeprefix(PREFIX)
+        name = node.op.name.rpartition(".")[2]
+        if name in ("fabs", "sqrt"):
+            return tirx.call_pure_extern(dtype_of(node), name, *node.args)
         if name in instructions:
             return instructions[name](*node.args)
-        if name not in MEANINGS:
+        if not node.op.name.startswith(PREFIX):
             return node
         if name == "select":
             return MEANINGS[name](*node.args)

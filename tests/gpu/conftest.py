@@ -35,6 +35,14 @@ SAMPLES = {
 }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_driver_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+        patch.setenv("PYOPENCL_NO_CACHE", "1")
+        yield
+
+
 @pytest.fixture(params=SAMPLES.values(), ids=SAMPLES)
 def sample(request):
     return request.param
@@ -95,3 +103,9 @@ def mock_cuda(mock_driver, monkeypatch):
     monkeypatch.setattr(nvrtc, "compile_cubin", compile_for_cpu)
     yield ctypes.CDLL(str(mock_driver))
     host_gpu.cache_clear()
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def api(request):
+    request.getfixturevalue("mock_cuda" if request.param == "cuda" else "opencl")
+    return request.param

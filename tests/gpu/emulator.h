@@ -13,8 +13,8 @@
 #define __shared__ static
 #define alignas(bytes) __attribute__((aligned(bytes)))
 #define CUDART_INF_F __builtin_inff()
-#define fabsf __builtin_fabsf
-#define sqrtf __builtin_sqrtf
+#define fabs __builtin_fabsf
+#define sqrt __builtin_sqrtf
 
 template <class T>
 T max(T a, T b) {

@@ -25,12 +25,6 @@ def expected(x):
     return reference.compute(OP.resized(*x.shape[:3]), x, CASE.weights, CASE.bias)
 
 
-@pytest.fixture(params=["opencl", "cuda"])
-def api(request):
-    request.getfixturevalue("mock_cuda" if request.param == "cuda" else "opencl")
-    return request.param
-
-
 def test_numpy_arrays_are_copied_in_and_out(api):
     kernel, larger = build(api), np.concatenate([X, X[:, ::-1]])
     assert np.array_equal(kernel(X), build("native")(X))

@@ -10,9 +10,11 @@ from tvmops.ops.quantization import ROUNDINGS
 from tvmops.targets import get_target
 from tvmops.testing import tester_for, validate
 
+TARGET = "native"  # tests/gpu runs this file on others too
+
 
 def one_config_per_algorithm(op):
-    return list({config.algorithm: config for config in reversed(tvmops.configs(op))}.values())
+    return list({config.algorithm: config for config in reversed(tvmops.configs(op, TARGET))}.values())
 
 
 def outputs(op, x, weights=None, bias=None):
@@ -20,7 +22,7 @@ def outputs(op, x, weights=None, bias=None):
     x = np.full(op.input_shape, x, op.dtype)
     weights = None if weights is None else np.full(op.weight_shape, weights, op.weights_dtype)
     bias = None if bias is None else np.full(op.filters, bias, op.bias_dtype)
-    return [tvmops.build(op, weights, bias, config=config)(x) for config in one_config_per_algorithm(op)]
+    return [tvmops.build(op, weights, bias, target=TARGET, config=config)(x) for config in one_config_per_algorithm(op)]
 
 
 def assert_outputs(expected, op, *arrays):
@@ -30,7 +32,7 @@ def assert_outputs(expected, op, *arrays):
 
 def check_every_algorithm(op, **options):
     for config in one_config_per_algorithm(op):
-        tester_for(op, **options).test(config=config)
+        tester_for(op, **options).test(TARGET, config=config)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def _source(kernel: Kernel, target: GpuTarget) -> str:
     attributes = {"calling_conv": _DEVICE_LAUNCH, "tirx.noalias": True, "target": device, "global_symbol": KERNEL_NAME}
     attributes["tirx.kernel_launch_params"] = ["blockIdx.x", "threadIdx.x"]
     module = api.lower(tvm.IRModule({KERNEL_NAME: device_function(kernel).with_attr(attributes)}), kernel)
-    module = tirx.transform.LowerIntrin()(tirx.transform.ConvertSSA()(module))
+    # LowerIntrin has nothing left to do, and its analysis fails on some nested Lets.
+    module = tirx.transform.ConvertSSA()(module)
     return api.finish(tvm.get_global_func(f"target.build.{gpu.api}")(module, device).inspect_source(), kernel)
 
 
