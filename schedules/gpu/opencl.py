@@ -47,7 +47,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
 def lower(module: tvm.IRModule, kernel: Kernel) -> tvm.IRModule:
     def rewrite(function: tirx.PrimFunc) -> tirx.PrimFunc:
         body = _vector_accesses(lower_primitives(function.body, _INSTRUCTIONS, "as_{}"), kernel, function)
-        return function.with_body(tvm_ffi.structural_map(body, (tirx.FloatImm, _exact)))
+        return function.with_body(tvm_ffi.structural_map(body, [(tirx.FloatImm, _exact), (tirx.Select, _select)]))
 
     for step in (tirx.transform.VectorizeLoop(), tirx.transform.Apply(rewrite), tirx.transform.UnrollLoop()):
         module = step(module)
@@ -59,6 +59,16 @@ def _exact(number: tirx.FloatImm) -> Expr:
     if dtype_of(number) != "float32" or float(f"{number.value:e}") == number.value:
         return number
     return tirx.call_pure_extern("float32", "as_float", int(np.float32(number.value).view("int32")))
+
+
+def _select(node: tirx.Select) -> Expr:
+    """OpenCL's `select` takes a condition for each lane, so a scalar one becomes a branch."""
+    condition = node.condition.value if isinstance(node.condition, tirx.Broadcast) else node.condition
+    return (
+        tirx.if_then_else(condition, node.true_value, node.false_value)
+        if lanes_in(condition) < lanes_in(node)
+        else node
+    )
 
 
 def _in_lane(index: Expr, lane: int) -> Expr:

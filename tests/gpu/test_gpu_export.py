@@ -20,7 +20,7 @@ def run_client(folder, target, driver, flags):
     needed = re.findall(
         r"NEEDED.*\[(.*)\]", subprocess.check_output(["readelf", "-d", folder / "libnet.so"], text=True)
     )
-    assert {name for name in needed if not name.startswith(("libc.", "ld-"))} == {driver}
+    assert {name for name in needed if not name.startswith(("libc.", "libpthread.", "ld-"))} == {driver}
     case = Case(CONV, has_bias=False)
     middle = reference.compute(CONV, CONV.input.view(case.input), case.weights)
     for compiler, library in (("cc", "libnet.so"), ("c++", "libnet.a")):

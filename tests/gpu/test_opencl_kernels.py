@@ -37,6 +37,13 @@ def test_no_kernel_needs_float64(rounding):
     assert "double" not in describe_gpu(op, target, configs(op, target)[0], "gpu")
 
 
+@pytest.mark.parametrize("rounding", ["rndna", "gemmlowp"])
+def test_vectors_requantize_by_a_ratio_above_one(rounding, opencl):
+    op = GlobalAvgPool((1, 1, 1, 19), dtype="int8", quant=tvmops.Quant(input_scale=1.7, rounding=rounding))
+    config = next(config for config in configs(op, opencl.target) if config["lanes"] == 4)
+    testing.GlobalAvgPoolTester(op).test("opencl", opencl, config=config)
+
+
 def test_a_long_mean_stays_accurate_in_one_work_item(opencl):
     op = GlobalAvgPool((1, 700, 700, 32))
     config = next(config for config in configs(op, opencl.target) if config["pixel_items"] == 1)
@@ -55,7 +62,8 @@ def test_nan_passes_through_a_clamp_only_where_it_is_read(opencl, by_algorithm):
 
 @pytest.mark.slow
 def test_a_pairwise_cover_of_the_suites_passes(opencl):
-    assert not testing.validate(testing.pairwise(testing.suite("precommit")), "opencl", opencl)
+    failures = testing.validate(testing.pairwise(testing.suite("precommit")), "opencl", opencl)
+    assert not failures, "\n".join(map(str, failures))
 
 
 @pytest.fixture

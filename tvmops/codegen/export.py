@@ -177,7 +177,7 @@ def _link(
     files = {"library.c": source.text, "library.map": f"{{ global: {visible}local: *; }};", **source.files}
     with toolchain.workshop(files) as shop:
         objects = [shop.compile("library.c", *api_flags(api)), *source.objects]
-        needed = [driver_library(shop, api)] if api else system_libraries(shop)
+        needed = [*([driver_library(shop, api)] if api else []), *system_libraries(shop)]
         flags = ("-shared", f"-Wl,-soname,lib{name}.so", "-Wl,--version-script=library.map")
         return {
             f"{name}.h": header.encode(),
