@@ -44,7 +44,10 @@ def _llvm_target(target: Target) -> tvm.target.Target:
     else:
         cpu = "generic"
     description = {"kind": "llvm", "mtriple": target.triple, "mcpu": cpu, "mattr": features, "opt-level": 2}
-    return tvm.target.Target(description | ({"mfloat-abi": "hard"} if target.arch == "armv7" else {}))
+    if target.arch == "armv7":
+        # In LLVM 22, the pass that merges stores can move a base register that later stores still use.
+        description |= {"mfloat-abi": "hard", "cl-opt": ["-arm-load-store-opt:bool=0"]}
+    return tvm.target.Target(description)
 
 
 def _programs(
@@ -99,10 +102,10 @@ def _generate(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     return tvm.get_global_func("target.build.llvm")(module, _llvm_target(target))
 
 
-def _lay_out(program: Program) -> tuple[dict[str, Extent], dict[str, Extent]]:
+def _lay_out(program: Program, earlier_constants: int = 0) -> tuple[dict[str, Extent], dict[str, Extent]]:
     """The offset of each buffer in its region, and the size of each region."""
     offsets: dict[str, Extent] = {}
-    ends: dict[str, Extent] = defaultdict(int)
+    ends: dict[str, Extent] = defaultdict(int, constants=earlier_constants)
     for name, home in program.homes.items():
         offsets[name] = ends[home.region]
         if isinstance(home.elements, int):
@@ -132,11 +135,20 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         object_code = Path(folder, "kernel.o").read_bytes()
     symbols = {stage: symbol for symbol, stage in stages.items()}
 
+    constants = bytearray()
+    pointers: dict[Program, dict[str, Pointer]] = {}
+    for program in programs:
+        offsets, sizes = _lay_out(program, len(constants))
+        constants += bytes(sizes["constants"] - len(constants))
+        for name, values in program.tables.items():
+            constants[offsets[name] : offsets[name] + values.nbytes] = values.tobytes()
+        regions = {name: cast(Region, home.region) for name, home in program.homes.items()}
+        pointers[program] = {name: Pointer(regions[name], c_size(offset)) for name, offset in offsets.items()}
+
     def calls(program: Program, chosen: Sequence[Stage]) -> tuple[StageCall, ...]:
-        offsets = _lay_out(program)[0]
-        pointers = {name: Pointer(cast(Region, program.homes[name].region), c_size(at)) for name, at in offsets.items()}
         return tuple(
-            StageCall(symbols[s], tuple(pointers[name] for name in s.pointers), c_size(s.tasks)) for s in chosen
+            StageCall(symbols[stage], tuple(pointers[program][name] for name in stage.pointers), c_size(stage.tasks))
+            for stage in chosen
         )
 
     def path(program: Program) -> KernelPath:
@@ -145,10 +157,6 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         return KernelPath(condition, calls(program, program.stages), c_size(sizes["shared"]), c_size(sizes["scratch"]))
 
     first = programs[0]
-    offsets, sizes = _lay_out(first)
-    constants = bytearray(sizes["constants"])
-    for name, values in first.tables.items():
-        constants[offsets[name] : offsets[name] + values.nbytes] = values.tobytes()
     return CompiledKernel(
         op=op,
         target=target,
@@ -156,7 +164,7 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         resizable=resizable,
         object_code=object_code,
         constants=bytes(constants),
-        packed_bytes=max(sizes["packed"], ALIGNMENT),
+        packed_bytes=max(_lay_out(first)[1]["packed"], ALIGNMENT),
         packing=calls(first, first.packing),
         paths=tuple(map(path, programs)),
         output_height=c_size(first.output.height),
