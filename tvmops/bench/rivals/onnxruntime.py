@@ -1,6 +1,5 @@
 """ONNX Runtime. Its profiler gives the layer's time without the layout conversions around it."""
 
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from tvmops.bench.rivals.base import Problem, Rival, Unsupported
 from tvmops.bench.rivals.onnx_model import OnnxLayer
+from tvmops.bench.rivals.quiet import import_onnxruntime
 
 _LAYER_EVENT = re.compile(r'"dur" *: *(\d+),.*"op_name" *: *"\w*(?:Conv|Pool)"')
 # Each run adds kilobytes to the profile.
@@ -17,10 +17,7 @@ _MAX_REPEATS = 50
 
 class OnnxRuntime(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
-        # It reports usage over the network unless this is set before it loads.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         self._layer = OnnxLayer(problem)
         self._folder = tempfile.TemporaryDirectory()
         options = onnxruntime.SessionOptions()

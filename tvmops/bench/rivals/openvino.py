@@ -1,23 +1,19 @@
 """OpenVINO, whose CPU kernels are oneDNN's. Its counters give the layer's time without the layout conversions."""
 
 import re
-import sys
 
 import numpy as np
 
 from tvmops.bench.rivals.base import Problem, Rival, Unsupported
 from tvmops.bench.rivals.onnx_model import OnnxLayer
+from tvmops.bench.rivals.quiet import import_openvino
 
 _LAYER_NODE = re.compile("Convolution|Pool|Reduce|MatMul|FullyConnected")
 
 
 class OpenVino(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
-        # Its model converter, which is not needed, reports usage over the network as soon as it is imported.
-        for module in ("openvino.tools.ovc", "openvino_telemetry"):
-            sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-        import openvino
-
+        openvino = import_openvino()
         self._layer = OnnxLayer(problem)
         core = openvino.Core()
         settings = {"INFERENCE_NUM_THREADS": threads, "PERF_COUNT": True, "INFERENCE_PRECISION_HINT": "f32"}
