@@ -109,6 +109,16 @@ def _errors(output: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     return float((error > allowed).mean()), float(error.max())
 
 
+def shared_cpus(device: str | Device | None, threads: int | None, cpus: Cpus) -> Cpus:
+    """The cores of a shared machine are not equally busy, so on one thread all take their turns on the same core."""
+    return [max(os.sched_getaffinity(0))] if device in (None, "local") and threads == 1 and cpus is None else cpus
+
+
+def check_rivals_can_run(site: Site, against: Sequence[str] | None) -> None:
+    if against and not site.device.is_local:
+        raise InputError("rivals run only on this machine; leave out --against to time tvmops alone on a device")
+
+
 @contextlib.contextmanager
 def open_benchmark(
     *,
@@ -129,12 +139,9 @@ def open_benchmark(
     if is_gpu and against:
         raise InputError("the rivals run on CPUs; leave out --against, or compare with cuDNN through --bundle")
     names = [] if is_gpu else rivals.select(against)
-    if device in (None, "local") and threads == 1 and cpus is None and not is_gpu:
-        # The cores of a shared machine are not equally busy, so all take their turns on the same one.
-        cpus = [max(os.sched_getaffinity(0))]
+    cpus = cpus if is_gpu else shared_cpus(device, threads, cpus)
     with open_site(device, target, threads, cpus, cc) as site, contextlib.ExitStack() as stack:
-        if not site.device.is_local and against:
-            raise InputError("rivals run only on this machine; leave out --against to time tvmops alone on a device")
+        check_rivals_can_run(site, against)
         processes = [
             stack.enter_context(RivalProcess(name, parse_cpus(cpus))) for name in names if site.device.is_local
         ]

@@ -1,7 +1,6 @@
 """`tvmops show`, `validate` and `bench` for a whole model."""
 
 import json
-import os
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from tvmops.bench import rivals
 from tvmops.bench.agreement import agreements
+from tvmops.bench.benchmark import check_rivals_can_run, shared_cpus
 from tvmops.bench.models import time_model
 from tvmops.bench.rivals.runtimes import READERS, TITLES
 from tvmops.bench.tables import Cell, Grid, brief, microseconds
@@ -104,15 +104,12 @@ def validate_model(model: Model, options: Namespace) -> int:
 def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
     if options.html:
         raise InputError("--html charts layers; add --per-layer, or use --json")
-    readers, cpus = READERS[model.format], options.cpus
+    readers, cpus = READERS[model.format], shared_cpus(options.device, options.threads, options.cpus)
     names = [name for name in rivals.select(against) if against or name in readers]
     if not set(names) <= set(readers):
         raise InputError(f"--against is {','.join(names)}, but only {' and '.join(readers)} read this format")
-    if options.device in (None, "local") and options.threads == 1 and cpus is None:
-        cpus = [max(os.sched_getaffinity(0))]
     with open_site(options.device, options.target, options.threads, cpus, options.cc) as site:
-        if against and not site.device.is_local:
-            raise InputError("rivals run only on this machine; leave out --against to time tvmops alone on a device")
+        check_rivals_can_run(site, against)
         names = names if site.device.is_local else []
         contenders, declined = time_model(model, site, names, options.log, 4 * options.time, parse_cpus(cpus))
     say(f"{model.path.name} on {site.device.model}, target {site.target}, threads={site.threads}\n")

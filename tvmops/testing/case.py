@@ -1,5 +1,6 @@
 """One run of an operator: its data, and the check of its output."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -137,4 +138,7 @@ def trial_cases(op: Operator) -> list[Case]:
         return [Case(op)]
     if not op.is_float:
         op = op.tuning_form() if isinstance(op.quant, Quant) else op
+    elif op.activation is None:
+        # Most layers that share this form have a clamp, so one is timed. No output comes near it.
+        op = op.replace(activation=(-60000, math.inf))
     return [Case(op), Case(op, fill=fills.positive(op) if op.is_float else fills.full_range(op))]

@@ -75,8 +75,8 @@ class ChannelSpace(Space):
             large = [size for size in fitting if 2 * size >= fitting[0]]
             thrifty = sorted(large, key=lambda size: ceil_div(pixels, size) * size)[:3]
             tiles += [{"pixels": size, "vectors": vectors} for size in dict.fromkeys(large[:3] + thrifty)]
-        # One pixel by many vectors loads as much as it multiplies, so it is only for maps of a pixel or two.
-        return [tile for tile in tiles if tile["vectors"] <= (4 if self.target.registers == 16 else 6) or pixels <= 2]
+        # A wider tile has so few pixels that it loads about as much as it multiplies.
+        return [tile for tile in tiles if tile["vectors"] <= 6 or pixels <= 2]
 
     def product_amounts(self, steps: float, pixels: int, vectors: int, loads: float, unroll: int) -> dict[str, float]:
         """The work of `steps` words of a tile that loads so many operands for each."""
