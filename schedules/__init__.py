@@ -94,6 +94,7 @@ def features(op: Operator, target: Target, config: Config, threads: int) -> dict
         **{f"knob_{name}": float(value) for name, value in knobs.items()},
         **shares,
         f"is_{config.algorithm}": 1.0,
+        "seams": work.seams / serial,
         "task_cycles": math.log2(serial / work.tasks),
         "tasks_per_thread": work.tasks / threads,
         "estimate": space.cycles(work, threads),

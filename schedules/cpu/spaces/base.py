@@ -18,6 +18,7 @@ Knobs = dict[str, int]
 
 # Cycles to hand a stage to other threads and to wait for them.
 _DISPATCH_CYCLES = 1500
+_SEAM_CYCLES = 150
 _L3_BYTES = 24 << 20
 
 
@@ -26,6 +27,8 @@ class Work(NamedTuple):
 
     amounts: dict[str, float]
     tasks: int
+    # Stretches of the output that end where another task's begin, so that two cores may fight over a cache line.
+    seams: int = 0
 
 
 class Space(ABC):
@@ -71,7 +74,7 @@ class Space(ABC):
         if min(threads, work.tasks) == 1:
             return total
         # Cores rarely run at one pace, so a few more tasks than threads finish sooner.
-        return total * (ceil_div(work.tasks, threads) + 0.05) / work.tasks + _DISPATCH_CYCLES
+        return total * (ceil_div(work.tasks, threads) + 0.05) / work.tasks + _DISPATCH_CYCLES + _SEAM_CYCLES * work.seams
 
     def estimate(self, knobs: Knobs, threads: int) -> float:
         return self.cycles(self.work(knobs), threads)

@@ -92,6 +92,10 @@ class ChannelSpace(Space):
         iterations = steps / unroll * (not self.spans_groups)
         return amounts | {"crowded": steps * is_crowded, "tall": tall, "iterations": iterations}
 
+    def seams(self, knobs: Knobs) -> int:
+        """Tasks with other filters write parts of the same pixels."""
+        return self.op.output.batch * self.op.output.pixels * (self.filter_blocks(knobs).number > 1)
+
     def exposed_results(self, tiles: int, pixels: int, vectors: int) -> int:
         """A tile that takes at most half the registers finishes while the next one starts. A larger one stalls."""
         return tiles * pixels * vectors * (pixels * vectors > self.target.registers // 2 + 1)

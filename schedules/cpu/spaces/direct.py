@@ -223,7 +223,7 @@ class DirectSpace(ChannelSpace):
         is_one_run = channels == op.input.channel_stride and not across.is_expanded
         amounts["staged_pixels"] = 0 if is_one_run else amounts["staged_rows"] * across.capacity
         self._add_traffic(amounts, knobs, window, tasks, regions, tiles * words)
-        return Work(amounts, tasks)
+        return Work(amounts, tasks, self.seams(knobs))
 
     def _add_traffic(
         self, amounts: dict[str, float], knobs: Knobs, window: int, tasks: int, regions: int, steps: int

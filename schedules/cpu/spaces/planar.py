@@ -166,4 +166,4 @@ class PlanarSpace(Space):
         amounts["scattered"] = op.traffic * min(op.traffic / self.target.l2_bytes, 2) * 128 / (128 + stretch)
         # Unstaged planes often fall on the same few sets of the cache.
         amounts["scattered"] += 0 if knobs["staged"] else steps * vectors
-        return Work(amounts, tasks)
+        return Work(amounts, tasks, op.input.batch * op.filters * (regions > op.input.batch))

@@ -76,6 +76,7 @@ class WinogradSpace(ChannelSpace):
         "additions": 0.16,
         "tall": 0.38,
         "exposed": 1,
+        "scattered": 0.3,
         "crowded": 0.14,
         "iterations": 0.17,
         "stored": 0.29,
@@ -230,4 +231,7 @@ class WinogradSpace(ChannelSpace):
         self.read(amounts, inputs * tasks * (passes + 1), inputs + sums + weights / filters.number)
         self.read(amounts, 2 * sums * blocks.number * filters.number, inputs + sums)
         self.read(amounts, weights * (cover.number - blocks.number), terms * (width + pixels) * size)
-        return Work(amounts, tasks)
+        # A block of groups reads and writes short stretches of each pixel, which defeats the prefetcher.
+        if op.group_count > 1:
+            amounts["scattered"] = images * (filter_blocks.number > 1) * 64 / (64 + channels * self.itemsize)
+        return Work(amounts, tasks, self.seams(knobs))
