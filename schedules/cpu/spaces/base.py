@@ -74,7 +74,9 @@ class Space(ABC):
         if min(threads, work.tasks) == 1:
             return total
         # Cores rarely run at one pace, so a few more tasks than threads finish sooner.
-        return total * (ceil_div(work.tasks, threads) + 0.05) / work.tasks + _DISPATCH_CYCLES + _SEAM_CYCLES * work.seams
+        return (
+            total * (ceil_div(work.tasks, threads) + 0.05) / work.tasks + _DISPATCH_CYCLES + _SEAM_CYCLES * work.seams
+        )
 
     def estimate(self, knobs: Knobs, threads: int) -> float:
         return self.cycles(self.work(knobs), threads)
