@@ -71,7 +71,7 @@ def operators():
     yield GlobalAvgPool((2, 40, 7, 9), layout="NCHW", dtype="uint8", quant=Quant(rounding="rndna"))
 
 
-@pytest.mark.parametrize("op", operators(), ids=lambda op: f"{op.kind}-{op.dtype}")
+@pytest.mark.parametrize("op", list(operators()), ids=lambda op: f"{op.kind}-{op.dtype}")
 @pytest.mark.parametrize("name", WIDE)
 def test_each_algorithm_is_right_by_the_intrinsics_meaning(name, op, check_here):
     target = get_target(name)
@@ -88,7 +88,7 @@ def test_random_operators_are_right_by_the_intrinsics_meaning(seed, check_here):
     check_here(op, target, legal[rng.integers(len(legal))])
 
 
-@pytest.mark.parametrize("op", operators(), ids=lambda op: f"{op.kind}-{op.dtype}")
+@pytest.mark.parametrize("op", list(operators()), ids=lambda op: f"{op.kind}-{op.dtype}")
 @pytest.mark.parametrize("name", WIDE)
 def test_the_real_intrinsics_compile(name, op):
     target = get_target(name)
