@@ -12,7 +12,7 @@ from tvmops.compute.transpose import transpose_tile
 from tvmops.ops import Im2Col
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import window
-from tvmops.schedules.cpu.layouts import arguments, transposed_tile_shape
+from tvmops.schedules.cpu.layouts import arguments, row_tiles, transposed_tile_shape
 from tvmops.schedules.cpu.planes import Planes, WordPacking
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row
@@ -101,7 +101,7 @@ class _Im2Col:
 
     def _transpose_planes(self) -> None:
         op, program, stage, rows, columns = self.op, self.program, self.stage, self.rows, self.columns
-        most_rows, side = transposed_tile_shape(program)
+        side = transposed_tile_shape(program)[1]
         # Whole shuffle rows are read, so a narrow tile needs room for them.
         layout = PlaneColumns(columns.sweep, columns.layout.outputs - self.tiles.size + side)
         planes = Planes(
@@ -110,7 +110,7 @@ class _Im2Col:
         planes.pad()
         taps = np.indices((op.group_inputs, *op.kernel)).reshape(3, -1)
         offsets = program.table("tap_offsets", planes.offset(taps[0], 0, taps[1], 0, taps[2]).astype("int32"))
-        terms = Tiles(taps.shape[1], min(most_rows, taps.shape[1]))
+        terms = row_tiles(program, taps.shape[1])
 
         with stage.loop(op.groups) as group:
             planes.load(self.n, 0, group * op.group_inputs, op.group_inputs)

@@ -48,9 +48,15 @@ def working_in(layout: str, program: Program) -> Iterator[tuple[Placed, Placed]]
 
 
 def transposed_tile_shape(program: Program) -> tuple[int, int]:
-    """The most rows and columns. Bytes take one square at a time, which already needs 16 registers."""
+    """The most rows and columns. Vectors past 256 bits would only lengthen the strides."""
     side = 16 // np.dtype(program.op.dtype).itemsize
-    return (side if side == 16 else side * min(program.target.vector_bytes // 16, 2)), side
+    return side * min(program.target.vector_bytes // 16, 2), side
+
+
+def row_tiles(program: Program, rows: int) -> Tiles:
+    """Whole squares that overlap are stored faster than one that is partly filled."""
+    most_rows, side = transposed_tile_shape(program)
+    return Tiles(rows, most_rows if rows >= most_rows else min(rows, side))
 
 
 class Matrix(NamedTuple):
@@ -65,8 +71,8 @@ def transpose_matrix(
     program: Program, stage: Stage, source: Matrix, rows: int | Tiles, columns: int | Tiles, result: Matrix
 ) -> None:
     """Writes the result's rows one after another. An extent that is known only at run time comes as its tiles."""
-    most_rows, side = transposed_tile_shape(program)
-    down = rows if isinstance(rows, Tiles) else Tiles(rows, min(rows, most_rows))
+    side = transposed_tile_shape(program)[1]
+    down = rows if isinstance(rows, Tiles) else row_tiles(program, rows)
     across = columns if isinstance(columns, Tiles) else Tiles(columns, min(columns, side))
     source, result = (Matrix(m.tensor, stage.let(m.start), stage.let(m.pitch)) for m in (source, result))
     with stage.loop(stage.let(across.number)) as j, stage.loop(stage.let(down.number)) as i:

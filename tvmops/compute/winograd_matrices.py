@@ -1,11 +1,11 @@
 """Toom-Cook matrices for Winograd's F(outputs, taps) along one axis: y = output · ((weight · g) × (input · d))."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots
 
 # For each count of points, the ± pairs that gave the least `amplification` in a search over eighths. Zero joins
 # them where the count is odd, and infinity is always one more point. Mirrored points also share their additions.
@@ -51,13 +51,21 @@ def gain(matrix: np.ndarray) -> float:
     return float(abs(matrix).sum(axis=1).max())
 
 
+def _polynomial(roots: Sequence[float]) -> list[float]:
+    """Lowest power first. NumPy's own takes a tenth of the time that a cached build may."""
+    coefficients = [1.0]
+    for root in roots:
+        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
+    return coefficients
+
+
 @cache
 def transform(outputs: int, taps: int, is_integer: bool) -> Transform:
     count = outputs + taps - 2
     mirrored = [0.0] * (count % 2) + [sign * point for point in _PAIRS[count] for sign in (1, -1)]
     points = list(_INTEGER_POINTS[:count]) if is_integer else mirrored
     others = [[other for other in points if other != point] for point in points]
-    data = np.array([*(np.append(polyfromroots(roots), 0) for roots in others), polyfromroots(points)])
+    data = np.array([*([*_polynomial(roots), 0] for roots in others), _polynomial(points)], "float64")
     weight = np.array([*([point**j for j in range(taps)] for point in points), np.eye(taps)[-1]], "float64")
     output = np.array([[*(point**i for point in points), i == outputs - 1] for i in range(outputs)], "float64")
     divisors = np.array([*(math.prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)), 1])
