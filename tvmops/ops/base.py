@@ -78,7 +78,7 @@ class Operator(Fields):
         if value is not None and not limits.min <= value <= limits.max:
             raise refuse(name, value, f"from {limits.min} to {limits.max} for {dtype}")
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.dtype.startswith("float")
 
@@ -96,7 +96,7 @@ class Operator(Fields):
         """The output for an input whose batch, height and width may be other ones, or symbols."""
         raise NotImplementedError
 
-    @property
+    @cached_property
     def output_shape(self) -> tuple[int, ...]:
         return self.output.shape
 
@@ -164,13 +164,13 @@ class Windowed(Operator):
         """Down the rows, and along the columns."""
         return self.sweeps_for(self.input)
 
-    @property
+    @cached_property
     def pads(self) -> tuple[int, int, int, int]:
         """The padding that windows really touch: top, left, bottom, right."""
         rows, columns = self.sweeps
         return rows.before, columns.before, max(rows.after, 0), max(columns.after, 0)
 
-    @property
+    @cached_property
     def is_pointwise(self) -> bool:
         """Whether output pixel i reads input pixel i alone, whatever the input's size."""
         return self.kernel == self.stride == (1, 1) and self.padding in ("same", (0, 0, 0, 0))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,15 +56,15 @@ class Convolution(Windowed, Activated):
     def group_count(self) -> int:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def group_inputs(self) -> int:
         return self.input.channels // self.group_count
 
-    @property
+    @cached_property
     def group_outputs(self) -> int:
         return self.filters // self.group_count
 
-    @property
+    @cached_property
     def reduction(self) -> int:
         """Products that are summed into one output."""
         return self.group_inputs * math.prod(self.kernel)

@@ -42,7 +42,7 @@ class Space(ABC):
 
     def __init__(self, op: Operator, target: Target) -> None:
         self.op, self.target = op, target
-        self.itemsize = np.dtype(op.dtype).itemsize
+        self.itemsize, self.traffic = np.dtype(op.dtype).itemsize, op.traffic
 
     @classmethod
     @abstractmethod
@@ -84,18 +84,28 @@ class Space(ABC):
     def best_guess(self, threads: int) -> Knobs:
         """A descent over the groups, one at a time, since pricing every config would slow down each `build`."""
         best = _merged(group[0] for group in self.groups)
-        for group in [*self.groups, *self.groups]:
-            candidates = (best | option for option in group)
-            best = min(filter(self.fits, candidates), key=lambda knobs: self.estimate(knobs, threads))
+        last_tried: dict[int, Knobs] = {}
+        for number, group in [*enumerate(self.groups)] * 2:
+            # Only a change in another group can change the best of this one.
+            if last_tried.get(number) != best:
+                candidates = filter(self.fits, (best | option for option in group))
+                best = last_tried[number] = min(candidates, key=lambda knobs: self.estimate(knobs, threads))
         return best
 
     def read(self, amounts: dict[str, float], size: float, footprint: float) -> None:
         """Adds `size` bytes to the traffic of the nearest cache that holds `footprint`. L1 is free."""
-        nearer = 1.0
-        for level, capacity in (("l2", self.target.l1_bytes), ("l3", self.target.l2_bytes), ("memory", _L3_BYTES)):
+        for level, capacity in self._caches:
             # Misses set in gradually, from half of a cache to one and a half times it.
-            nearer *= min(max(footprint / capacity - 0.5, 0), 1)
-            amounts[level] = amounts.get(level, 0) + size * nearer
+            missed = footprint / capacity - 0.5
+            if missed <= 0:
+                return
+            size *= missed if missed < 1 else 1
+            amounts[level] = amounts.get(level, 0) + size
+
+    @cached_property
+    def _caches(self) -> tuple[tuple[str, int], ...]:
+        """Each level, and the capacity of the one before it."""
+        return ("l2", self.target.l1_bytes), ("l3", self.target.l2_bytes), ("memory", _L3_BYTES)
 
     def transposed_bytes(self, layout: str) -> int:
         images = (self.op.input, self.op.output)

@@ -171,7 +171,7 @@ class DirectSpace(ChannelSpace):
         """For one image: enough for each to fit in L1 or to take a microsecond, and a choice beyond the coarsest."""
         op, coarsest = self.op, self.groups[-1][0]
         images = 1 if op.is_pointwise else op.input.batch
-        return max(4 * math.prod(coarsest.values()), max(op.traffic // 16384, op.flop // 200_000) // images)
+        return max(4 * math.prod(coarsest.values()), max(self.traffic // 16384, op.flop // 200_000) // images)
 
     def fits(self, knobs: Knobs) -> bool:
         filters = self.filter_tiles(knobs["vectors"]).number
@@ -233,7 +233,7 @@ class DirectSpace(ChannelSpace):
         panel = op.reduction * filters.vectors * filters.lanes * weight_bytes
         weights = panel * filters.number
         output = math.prod(op.output_shape) * self.itemsize
-        everything = op.traffic - math.prod(op.weight_shape) * self.itemsize + weights
+        everything = self.traffic - math.prod(op.weight_shape) * self.itemsize + weights
         self.read(amounts, everything, everything)
         sharing = ceil_div(filters.number, op.group_count) if not self.spans_groups else 1
         task = window + panel * blocks.capacity + output / tasks

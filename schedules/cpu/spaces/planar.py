@@ -158,12 +158,12 @@ class PlanarSpace(Space):
         amounts["staged"] = knobs["staged"] * copies * window * columns.stride
         amounts["staged_rows"] = knobs["staged"] * copies * lines
         weights = math.prod(op.weight_shape) * self.format.operand_bytes
-        self.read(amounts, op.traffic, op.traffic)
+        self.read(amounts, self.traffic, self.traffic)
         self.read(amounts, weights * (regions - 1), weights / filter_blocks.number + window)
         self.read(amounts, window * (filters.number // op.group_count) * regions * op.group_count, window)
         # Each plane is touched in stretches. Short ones defeat the prefetcher.
         stretch = column_blocks.capacity * across.size * row_blocks.capacity * down.size * self.itemsize
-        amounts["scattered"] = op.traffic * min(op.traffic / self.target.l2_bytes, 2) * 128 / (128 + stretch)
+        amounts["scattered"] = self.traffic * min(self.traffic / self.target.l2_bytes, 2) * 128 / (128 + stretch)
         # Unstaged planes often fall on the same few sets of the cache.
         amounts["scattered"] += 0 if knobs["staged"] else steps * vectors
         return Work(amounts, tasks, op.input.batch * op.filters * (regions > op.input.batch))

@@ -86,9 +86,9 @@ class SparseSpace(Space):
         amounts["staged"] = tiles * panel * knobs["filter_blocks"]
         amounts["transposed"] = self.transposed_bytes("NCHW")
         amounts["scattered"] = (
-            op.traffic * min(op.traffic / self.target.l2_bytes, 2) * 4 / (4 + vectors * knobs["batch"])
+            self.traffic * min(self.traffic / self.target.l2_bytes, 2) * 4 / (4 + vectors * knobs["batch"])
         )
-        self.read(amounts, op.traffic, op.traffic)
+        self.read(amounts, self.traffic, self.traffic)
         self.read(amounts, tiles * entries * vectors * self.target.vector_bytes, panel / knobs["chunks"] + 4096)
         self.read(amounts, tiles * panel * self.filter_runs.number, panel * knobs["batch"])
         self.read(amounts, tiles * entries * 8, entries * 8 + panel)

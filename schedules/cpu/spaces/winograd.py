@@ -223,7 +223,7 @@ class WinogradSpace(ChannelSpace):
         weights = points * terms * width * filters.number * size
         inputs = points * blocks.capacity * pixels * channels * self.phases * size
         sums = points * blocks.capacity * pixels * width * 4
-        images = op.traffic - math.prod(op.weight_shape) * self.itemsize
+        images = self.traffic - math.prod(op.weight_shape) * self.itemsize
         task = inputs + sums + weights / filter_blocks.number
         self.read(amounts, images + weights, images + weights)
         self.read(amounts, weights * (blocks.number - 1), task)
