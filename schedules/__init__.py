@@ -1,11 +1,13 @@
 """Algorithms, their legal configs, and their schedules. Listing configs does not import TVM."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.schedules.config import Config
+from tvmops.schedules.cpu.spaces import streaming
 from tvmops.schedules.cpu.spaces.base import Space
 from tvmops.schedules.cpu.spaces.direct import DirectSpace
 from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
@@ -23,6 +25,7 @@ __all__ = [
     "configs",
     "default_config",
     "features",
+    "in_network",
     "is_legal",
     "space_of",
     "version",
@@ -67,6 +70,13 @@ def default_config(op: Operator, target: Target, threads: int) -> Config:
     guesses = ((space, space.best_guess(threads)) for space in trusted)
     space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
     return Config(space.algorithm, **knobs)
+
+
+def in_network(layers: Sequence[tuple[Operator, Config]], target: Target, threads: int) -> list[Config]:
+    """The configs for layers that run one after another on a CPU, given the best of each when it runs alone."""
+    if not streaming.outgrow_caches([(space_of(op, target, config), config) for op, config in layers]):
+        return [config for _, config in layers]
+    return [streaming.for_streamed_weights(_spaces(op, target), config, threads) for op, config in layers]
 
 
 def is_legal(op: Operator, target: Target, config: Config) -> bool:

@@ -73,3 +73,17 @@ def test_an_illegal_config_is_named():
 def test_listing_configs_does_not_import_tvm():
     script = f"import sys; from tvmops import *; configs({OP!r}); sys.exit('tvm' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_network_too_large_for_the_caches_gets_lighter_winograd_tiles():
+    op, target = Conv2d((1, 7, 7, 512), out_channels=512, kernel=3, padding=1), get_target("znver3")
+
+    def area(config):
+        return config["height"] * config["width"] if config.algorithm == "winograd" else 1
+
+    heavy = max(configs(op, target), key=area)
+    light, *_ = schedules.in_network([(op, heavy)] * 3, target, 1)
+    assert area(light) < area(heavy)
+    assert schedules.is_legal(op, target, light)
+    small = configs(OP, target)[0]
+    assert schedules.in_network([(OP, small)] * 3, target, 1) == [small] * 3

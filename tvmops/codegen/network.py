@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tvmops import records
+from tvmops import records, schedules
 from tvmops.codegen.library import ENTRY, cached_library, link_source
 from tvmops.codegen.manifest import CompiledKernel
 from tvmops.codegen.network_table import CompiledNetwork, add_network, embed_parameters
@@ -51,6 +51,10 @@ def choose_configs(graph: Graph, target: Target, threads: int, log: Log, device_
         raise refuse("target", target.name, "a CPU for a whole model. On a GPU, tune and export its --layers")
     tunable = dict.fromkeys(node.op for node in graph.nodes if isinstance(node.op, Convolution | GlobalAvgPool))
     choices: dict[Operator, Choice] = {op: records.choose(op, target, threads, log, device_model) for op in tunable}
+    layers = [(node.op, choices[node.op].config) for node in graph.nodes if node.op in choices]
+    for (op, alone), config in zip(layers, schedules.in_network(layers, target, threads), strict=True):
+        if config != alone:
+            choices[op] = Choice(config, "estimate for weights that outgrow the caches")
     return [choices.get(node.op, Choice(FIXED, "")) for node in graph.nodes]
 
 

@@ -3,13 +3,13 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tvmops.ops import Operator
+from tvmops.ops import Convolution, Operator
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.facts import needs_transpose
 from tvmops.targets import Target
@@ -19,7 +19,7 @@ Knobs = dict[str, int]
 # Cycles to hand a stage to other threads and to wait for them.
 _DISPATCH_CYCLES = 1500
 _SEAM_CYCLES = 150
-_L3_BYTES = 24 << 20
+L3_BYTES = 24 << 20
 
 
 class Work(NamedTuple):
@@ -81,7 +81,14 @@ class Space(ABC):
     def estimate(self, knobs: Knobs, threads: int) -> float:
         return self.cycles(self.work(knobs), threads)
 
+    def weight_bytes(self, knobs: Knobs) -> int:
+        """About what the weights take once packed."""
+        return math.prod(self.op.weight_shape) * self.itemsize if isinstance(self.op, Convolution) else 0
+
     def best_guess(self, threads: int) -> Knobs:
+        return self.descend(lambda knobs: self.estimate(knobs, threads))
+
+    def descend(self, cost: Callable[[Knobs], float]) -> Knobs:
         """A descent over the groups, one at a time, since pricing every config would slow down each `build`."""
         best = _merged(group[0] for group in self.groups)
         last_tried: dict[int, Knobs] = {}
@@ -89,7 +96,7 @@ class Space(ABC):
             # Only a change in another group can change the best of this one.
             if last_tried.get(number) != best:
                 candidates = filter(self.fits, (best | option for option in group))
-                best = last_tried[number] = min(candidates, key=lambda knobs: self.estimate(knobs, threads))
+                best = last_tried[number] = min(candidates, key=cost)
         return best
 
     def read(self, amounts: dict[str, float], size: float, footprint: float) -> None:
@@ -105,7 +112,7 @@ class Space(ABC):
     @cached_property
     def _caches(self) -> tuple[tuple[str, int], ...]:
         """Each level, and the capacity of the one before it."""
-        return ("l2", self.target.l1_bytes), ("l3", self.target.l2_bytes), ("memory", _L3_BYTES)
+        return ("l2", self.target.l1_bytes), ("l3", self.target.l2_bytes), ("memory", L3_BYTES)
 
     def transposed_bytes(self, layout: str) -> int:
         images = (self.op.input, self.op.output)

@@ -191,6 +191,10 @@ class WinogradSpace(ChannelSpace):
     def tile_count(self, knobs: Knobs) -> int:
         return self.op.input.batch * math.prod(axis.number for axis in self.axes(knobs["height"], knobs["width"]))
 
+    def weight_bytes(self, knobs: Knobs) -> int:
+        points = math.prod(axis.size for axis in self.axes(knobs["height"], knobs["width"]))
+        return points * self.phases * self.op.group_inputs * self.op.filters * self.format.weight_bytes
+
     def fits(self, knobs: Knobs) -> bool:
         is_needed = 2 * (knobs["batch"] - 1) < 3 * ceil_div(self.tile_count(knobs), knobs["pixels"])
         return is_needed and is_distinct(knobs["filter_blocks"], self.filter_tiles(knobs["vectors"]).number)
