@@ -81,7 +81,7 @@ def tune_through(device, log, monkeypatch, mishap):
         seen.append(record)
         if len(seen) == 3:
             mishap()
-        if len(seen) >= 12 and record.kind == "winner":
+        if len(seen) >= 12 and any(earlier.kind == "winner" for earlier in seen):
             raise Enough
 
     monkeypatch.setattr(Log, "append", watch)
