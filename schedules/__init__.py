@@ -9,6 +9,7 @@ from tvmops.ops import Operator
 from tvmops.schedules.config import Config
 from tvmops.schedules.cpu.spaces import streaming
 from tvmops.schedules.cpu.spaces.base import Space
+from tvmops.schedules.cpu.spaces.channelwise import ChannelwiseSpace
 from tvmops.schedules.cpu.spaces.direct import DirectSpace
 from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
 from tvmops.schedules.cpu.spaces.planar import PlanarSpace
@@ -31,7 +32,15 @@ __all__ = [
     "version",
 ]
 
-_SPACES: tuple[type[Space], ...] = (DirectSpace, WinogradSpace, PlanarSpace, SparseSpace, PoolingSpace, Im2ColSpace)
+_SPACES: tuple[type[Space], ...] = (
+    DirectSpace,
+    ChannelwiseSpace,
+    WinogradSpace,
+    PlanarSpace,
+    SparseSpace,
+    PoolingSpace,
+    Im2ColSpace,
+)
 # These have not run on hardware, so they are never a default, nor taken from a record of a device known to differ.
 TUNER_ONLY = ("tensor",)
 

@@ -21,6 +21,16 @@ class Prefetch(NamedTuple):
     distances: Sequence[int]
 
 
+class Skew(NamedTuple):
+    """`axis` and the next one are the outputs and taps of `sweep`, and run in order of the input that they read.
+
+    Each input is then loaded once, and needs one register.
+    """
+
+    axis: str
+    sweep: Sweep
+
+
 # Arranges the loops of one tensor of a tile.
 Schedule = Callable[[s_tir.Schedule, Tensor], None]
 
@@ -35,40 +45,44 @@ def vectorized(schedule: s_tir.Schedule, tensor: Tensor) -> None:
 
 
 def registers(
-    rolled: Collection[str] = (), order: Sequence[str] = (), skew: Sweep | None = None, prefetch: Prefetch | None = None
+    rolled: Collection[str] = (), order: Sequence[str] = (), skew: Skew | None = None, prefetch: Prefetch | None = None
 ) -> Schedule:
     """The last axis is a vector and the others are unrolled, so that the tensor can live in registers.
 
-    Axes that are named in `rolled` stay loops. Reduction axes go outside, unless `order` lists the tensor's axes.
-    With `skew`, the last two of those are the outputs and taps of that sweep. They then run in order of the input that
-    they read, so that each input is loaded once and needs one register.
+    Axes that are named in `rolled` stay loops. `order` and `skew` are for the tile's sums: the tensors that have just
+    those axes. In any other, reduction axes go outside.
     """
 
     def apply(schedule: s_tir.Schedule, tensor: Tensor) -> None:
         name, spatial, reduced = tensor.op.name, list(tensor.op.axis), list(tensor.op.reduce_axis)
         loops = dict(zip((axis.var.name for axis in spatial + reduced), schedule.get_loops(name), strict=True))
         lanes = loops.pop(spatial[-1].var.name)
-        names = list(order) if set(order) == set(loops) else [axis.var.name for axis in reduced + spatial[:-1]]
+        is_ordered = set(order) == set(loops)
+        names = list(order) if is_ordered else [axis.var.name for axis in reduced + spatial[:-1]]
         if reduced:
             schedule.reorder(*(loops[axis] for axis in names), lanes)
         for axis in names:
             if axis not in rolled:
                 schedule.unroll(loops[axis])
         schedule.vectorize(lanes)
-        if reduced:
-            schedule.decompose_reduction(name, loops[names[0]])
-            if prefetch and name == "sums":
-                schedule.annotate(loops[prefetch.axis], PREFETCH, [prefetch.tensor.op.name, *prefetch.distances])
-            is_skewed = names == list(order) and all(int(schedule.get(loops[axis]).extent) > 1 for axis in names[-2:])
-            if skew and is_skewed:
-                schedule.annotate(loops[names[-2]], SKEW, [skew.stride, skew.dilation])
-            if names == list(order):
-                wide = [
-                    axis for axis in names[-3:] if axis not in rolled and schedule.get(loops[axis]).extent.value > 1
-                ]
-                schedule.annotate(loops[(wide or names)[-1]], PIN, int(bool(skew)))
+        if not reduced:
+            return
+        schedule.decompose_reduction(name, loops[names[0]])
+        repeating = [axis for axis in names if not _runs_once(schedule.get(loops[axis]))]
+        if prefetch and prefetch.axis in repeating and prefetch.tensor in tensor.op.input_tensors:
+            schedule.annotate(loops[prefetch.axis], PREFETCH, [prefetch.tensor.op.name, *prefetch.distances])
+        if not is_ordered:
+            return
+        if skew and skew.axis in repeating and names[names.index(skew.axis) + 1] in repeating:
+            schedule.annotate(loops[skew.axis], SKEW, [skew.sweep.stride, skew.sweep.dilation])
+        wide = [axis for axis in names[-3:] if axis not in rolled and axis in repeating]
+        schedule.annotate(loops[(wide or names)[-1]], PIN, int(bool(skew)))
 
     return apply
+
+
+def _runs_once(loop: tirx.For) -> bool:
+    return isinstance(loop.extent, tirx.IntImm) and loop.extent.value == 1
 
 
 def _tensors(result: Tensor) -> list[Tensor]:
@@ -115,16 +129,10 @@ def lower_nest(
         return tirx.IfThenElse(tirx.convert(scatter.where(*store.indices)), placed, None) if scatter.where else placed
 
     body = tvm_ffi.structural_map(function.body, (tirx.BufferStore, redirect))
-    # The function has its own copies of the variables.
-    bindings = [
-        tirx.Bind(own, outer)
-        for own, outer in zip(function.params[len(tensors) :], variables, strict=True)
-        if not own.same_as(outer)
-    ]
     declarations = [
         tirx.AllocBuffer(buffer)
         if isinstance(tensor.op, te.ComputeOp)
         else tirx.DeclBuffer(buffer, data=pointer(tensor))
         for tensor, buffer in zip(tensors, buffers, strict=False)
     ]
-    return tirx.SeqStmt([*bindings, *declarations, tirx.DeclBuffer(destination, data=pointer(scatter.into)), body])
+    return tirx.SeqStmt([*declarations, tirx.DeclBuffer(destination, data=pointer(scatter.into)), body])

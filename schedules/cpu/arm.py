@@ -28,14 +28,14 @@ def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
 
 def widening_product(target: Target, a: Expr, b: Expr) -> Expr:
     """vmull, which LLVM fuses with the addition. On AArch64 it finds smlal by itself."""
-    if target.arch != "armv7" or lanes_in(a) != 4:
+    if lanes_in(a) != 4:
         return None
     return _intrinsic(target, "", "vmulls", "uint32x4", b, a)
 
 
 def nearest_integer(target: Target, value: Expr) -> Expr:
     """fcvtns."""
-    if target.arch != "aarch64" or lanes_in(value) != 4:
+    if lanes_in(value) != 4:
         return None
     return _intrinsic(target, "fcvtns", "", "int32x4", value)
 
@@ -58,5 +58,6 @@ def at_most(target: Target, value: Expr, bound: Expr) -> Expr:
 
 
 INSTRUCTIONS = {
-    rule.__name__: rule for rule in (dot_int8, widening_product, nearest_integer, high_product, at_least, at_most)
+    arch: {rule.__name__: rule for rule in (dot_int8, high_product, at_least, at_most, own)}
+    for arch, own in (("aarch64", nearest_integer), ("armv7", widening_product))
 }

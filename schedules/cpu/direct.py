@@ -10,13 +10,14 @@ from tvmops.compute.tiling import maximum, minimum
 from tvmops.ops import Convolution, FixedPoint, Image
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.cpu import readers, window
+from tvmops.schedules.cpu.crossing import Crossing
 from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.direct import ORDERS, DirectSpace
 from tvmops.schedules.cpu.spaces.facts import as_one_row
 from tvmops.schedules.cpu.window import Stretch, Window
-from tvmops.schedules.nests import Schedule, registers
+from tvmops.schedules.nests import Schedule, Skew, registers
 from tvmops.schedules.program import Program
 
 # The most steps of a reduction that are unrolled across a row of taps.
@@ -41,7 +42,7 @@ class _Direct:
         self.program, self.space, self.knobs = program, space, knobs
         self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["vectors"])
         length = space.run_length(knobs["staged"])
-        self.reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format.depth)
+        self.reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format)
 
         # At another size, a window may pass the edge although it does not at this one.
         may_pad = any(op.pads) or (bool(program.shape) and (op.kernel != (1, 1) or op.ceil_mode or self._has_pads))
@@ -76,9 +77,14 @@ class _Direct:
 
     def build(self) -> None:
         program, stage, tiles, arithmetic = self.program, self.stage, self.filter_tiles, self.arithmetic
-        filters, table = prepare_filters(program, arithmetic, slack=(tiles.vectors + 1) * tiles.lanes)
+        filters, table = prepare_filters(program, arithmetic, self.op.filters + (tiles.vectors + 1) * tiles.lanes)
         weights = pack_filters(program, arithmetic, filters, tiles, self.reduction)
         view, first_group = self._stage_input() if self.is_staged else (self._input_in_place(), 0)
+        row_slots, tile_slots = self.blocks.rows.capacity, self.blocks.columns.capacity
+        crossing = Crossing(
+            program, tiles, self.reduction, weights, self.reduction.rows, row_slots * tile_slots, self.pixels
+        )
+        first = {name: first for name, (_, first) in self.ranges.items()}
 
         with ExitStack() as loops:
             at = {name: loops.enter_context(stage.loop(*self.ranges[name])) for name in ORDERS[self.knobs["order"]]}
@@ -86,8 +92,10 @@ class _Direct:
             first_channel = stage.let(tiles.first_channel(number))
             tile = FilterTile(arithmetic, tiles, self.reduction, weights, table, number, first_channel)
             read = self._reader(view, y, x, (tiles.first_group(number) - first_group) * self.op.group_inputs)
-            taps = readers.rows_inside(stage, self.rows, y) if self.pads_in_place else (0, self.rows.taps)
+            taps = readers.taps_within(stage, self.rows, y) if self.pads_in_place else (0, self.rows.taps)
             start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
+            slot = (y - first["row"]) * tile_slots + at["tile"] - first["tile"]
+            start = crossing.start(stage, tile, read, start, 0, slot, first["filter"])
             has_pairs = self.space.has_pairs(self.knobs)
             sums = tile_sums(tile, self.pixels, read, start, taps, self.knobs["unroll"], self.space.by_lane, has_pairs)
             origin, pitch = stage.let(self.result.image.offset(self.n, y, x, 0)), self.result.image.channel_stride
@@ -123,24 +131,12 @@ class _Direct:
             y, x = stage.let(x // columns.outputs), stage.let(x % columns.outputs)
         start = stage.let(view.start(y, x) + channel)
         if self.pads_in_place:
-            before, after = self._overhang()
-            inside = before, columns.span(self.pixels) - after
-            return readers.beside_padding(view, start, conversion, columns, stage.let(columns.position(x, 0)), inside)
+            edges = readers.Edges.of(self.program, stage, 1, columns, x, self.pixels)
+            return readers.beside_padding(view, start, conversion, columns, edges)
         pending = None if self.is_staged or self.reduction.depth > 1 else conversion
         if self.knobs["span"]:
             return readers.across_rows(stage, view, start, pending, x, columns.outputs, self.pixels)
         return readers.along_row(view, start, pending)
-
-    def _overhang(self) -> tuple[int, int]:
-        """The most columns of padding that a tile can meet on either side, at any size that the program serves."""
-        op, reach = self.op, self.columns.reach
-        if not self.program.shape:
-            return op.pads[1], op.pads[3]
-        if isinstance(op.padding, str):
-            return reach // 2, reach // 2
-        # A window that is wider than the padded input still gives one output.
-        overshoot = (op.stride[1] - 1 if op.ceil_mode else 0) + (reach if self.pixels == 1 else 0)
-        return op.padding[1], op.padding[3] + overshoot
 
     def _tile_schedule(self) -> Schedule:
         rolled, is_narrow = ["row", "chunk"], self.op.group_inputs <= self.space.target.lanes
@@ -149,5 +145,7 @@ class _Direct:
         if not is_narrow or self.reduction.runs * self.knobs["unroll"] > _UNROLLED_STEPS:
             rolled.append("run")
         elif self.op.group_count > 1 and not self.knobs["span"]:
-            return registers(rolled, ("row", "chunk", "word", "vector", "pixel", "run"), skew=self.columns)
+            return registers(
+                rolled, ("row", "chunk", "word", "vector", "pixel", "run"), skew=Skew("pixel", self.columns)
+            )
         return registers(rolled, ("row", "run", "chunk", "word", *self.space.product_order(self.knobs)))

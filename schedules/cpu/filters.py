@@ -1,6 +1,7 @@
 """The packing stages that all convolution algorithms share."""
 
 import math
+from collections.abc import Callable
 
 from tvmops.compute.arithmetic import Arithmetic
 from tvmops.compute.packing import (
@@ -21,38 +22,51 @@ from tvmops.schedules.nests import serial
 from tvmops.schedules.program import Program
 
 
-def prepare_filters(program: Program, arithmetic: Arithmetic, slack: int = 0) -> tuple[Filters, Tensor]:
-    """The user's arrays, and a table of each output channel's parameters, with `slack` more for vectors to overrun."""
+def prepare_filters(
+    program: Program, arithmetic: Arithmetic, columns: int = 0, channel: Callable[[Expr], Expr] = lambda column: column
+) -> tuple[Filters, Tensor]:
+    """The user's arrays, and a table with the parameters of a `channel` in each column.
+
+    It has a column for each filter, or more for vectors to overrun.
+    """
     op = program.op
     assert isinstance(op, Convolution)
     ratios = program.table("ratios", op.quant.ratios().astype("float64")) if isinstance(op.quant, Quant) else None
     weights = program.buffer("weights", "weights", (math.prod(op.weight_shape),), op.weights_dtype)
     filters = Filters(op, weights, program.buffer("bias", "bias", (op.filters,), op.bias_dtype), ratios)
     status = program.buffer("packed", "status", (1,), "int32")
-    columns = round_up(op.filters + slack, 16)
+    columns = round_up(columns or op.filters, 16)
     table = program.buffer("packed", "parameters_table", (parameter_count(arithmetic), columns), "int32")
     stage = program.packing_stage("parameters", columns)
     (column,) = stage.position
-    k = stage.let(minimum(column, op.filters - 1))
+    k = stage.let(minimum(channel(column), op.filters - 1))
     stage.emit(pack_parameters(arithmetic, filters, k, table, column), serial)
     if ratios is not None:
         stage.emit(flag_overflow(filters, status, k), serial)
     return filters, table
 
 
-def pack_filters(
-    program: Program, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: Reduction
+def pack_tiles(
+    program: Program, arithmetic: Arithmetic, tiles: FilterTiles, reduction: Reduction, weight: Callable[..., Expr]
 ) -> Tensor:
-    """The weights as they are, tile by tile. A run of the reduction is one tap, or a whole row of them."""
+    """Packs the user's `weight(tile, row, run, position, vector, lane)`."""
     shape = packed_shape(arithmetic, tiles, reduction)
     packed = program.buffer("packed", "packed_weights", shape, arithmetic.format.weight_word)
     stage = program.packing_stage("weights", tiles.number)
     (tile,) = stage.position
-    first, inputs = stage.let(tiles.first_channel(tile)), filters.op.group_inputs
-
-    def weight(ky: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
-        k = channel_of(tiles, first, vector, lane)
-        return arithmetic.weight(filters.weight(k, ky, run + position // inputs, position % inputs))
-
-    stage.emit(pack_weights(arithmetic, reduction, packed, tile, weight), serial)
+    scatter = pack_weights(arithmetic, reduction, packed, tile, lambda *index: arithmetic.weight(weight(tile, *index)))
+    stage.emit(scatter, serial)
     return packed
+
+
+def pack_filters(
+    program: Program, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: Reduction
+) -> Tensor:
+    """The weights as they are, tile by tile. A run of the reduction is one tap, or a whole row of them."""
+    inputs = filters.op.group_inputs
+
+    def weight(tile: Expr, ky: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
+        k = channel_of(tiles, tiles.first_channel(tile), vector, lane)
+        return filters.weight(k, ky, run + position // inputs, position % inputs)
+
+    return pack_tiles(program, arithmetic, tiles, reduction, weight)

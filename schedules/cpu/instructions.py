@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
     tirx.Min: np.minimum,
     tirx.Max: np.maximum,
 }
+# Their plain meanings are best left for LLVM to split into registers.
+_WHOLE = ("select", "weave", "add_halves", "widening_product")
 
 
 def _primitive(node: Expr) -> str | None:
@@ -60,7 +63,7 @@ def _by_register(arguments: list[Expr], lanes: int, body: Callable[..., Expr]) -
 
 def select_instructions(body: Any, target: Target) -> Any:
     """Everything but `pick`. Runs before unrolling, while there are few nodes."""
-    instructions = (x86 if target.arch == "x86_64" else arm).INSTRUCTIONS
+    instructions = x86.INSTRUCTIONS if target.arch == "x86_64" else arm.INSTRUCTIONS[target.arch]
 
     def lower(name: str, meaning: Callable[..., Expr], *arguments: Expr) -> Expr:
         special = instructions[name](target, *arguments) if name in instructions else None
@@ -70,7 +73,7 @@ def select_instructions(body: Any, target: Target) -> Any:
         name = _primitive(node)
         if name == "saturating_add":
             return tirx.call_llvm_pure_intrin(dtype_of(node), "llvm.sadd.sat", *node.args)
-        if name == "select" or (name == "widening_product" and target.arch != "armv7"):
+        if name in _WHOLE and name not in instructions:
             return MEANINGS[name](*node.args)
         if name == "lookup":
             return _with_named([node.args[0]], lambda index: lookups.lookup(target, index, *list(node.args)[1:]))
@@ -83,17 +86,11 @@ def select_instructions(body: Any, target: Target) -> Any:
         name = _primitive(store.value.b) if isinstance(store.value, tirx.Add) else None
         if name is None or not name.startswith("dot_"):
             return store
-        value = lower(name, lambda total, *words: total + MEANINGS[name](*words), store.value.a, *store.value.b.args)
+        step = partial(lower, name, lambda total, *words: total + MEANINGS[name](*words))
+        value = _by_register([store.value.a, *store.value.b.args], target.lanes, step)
         return tirx.BufferStore(store.buffer, value, store.indices)
 
-    def division(node: Expr) -> Expr:
-        # Only counts and positions are divided by a size that varies. TVM's general form is slow, and breaks if nested.
-        if isinstance(node.b, tirx.IntImm | tirx.Broadcast):
-            return node
-        return (tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod)(node.a, node.b)
-
-    rules = [(ir.Call, call), (tirx.BufferStore, accumulation), ((tirx.FloorDiv, tirx.FloorMod), division)]
-    return tvm_ffi.structural_map(body, rules)
+    return tvm_ffi.structural_map(body, [(ir.Call, call), (tirx.BufferStore, accumulation)])
 
 
 def _evaluate(index: Expr) -> Any:

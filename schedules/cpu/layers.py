@@ -12,12 +12,13 @@ from tvmops.compute.convolution import store_rows
 from tvmops.compute.elementwise import apply
 from tvmops.compute.layers import pool_tile, softmax_row
 from tvmops.compute.primitives import Expr, Scatter, Tensor
-from tvmops.compute.tiling import Blocks, Tiles, clamp, power_of_two_below, unravel
-from tvmops.ops import Operator, Sweep
+from tvmops.compute.tiling import Blocks, Tiles, power_of_two_below, unravel
+from tvmops.ops import Operator
 from tvmops.ops.elementwise import Binary, Elementwise, Lookup
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
 from tvmops.schedules.cpu.layouts import Matrix, arguments, transpose_matrix, transposed_tile_shape
+from tvmops.schedules.cpu.readers import taps_within
 from tvmops.schedules.cpu.window import copy_any_run
 from tvmops.schedules.nests import registers, vectorized
 from tvmops.schedules.program import FollowUp, Program, Stage
@@ -104,15 +105,6 @@ def _elementwise(op: Elementwise, program: Program) -> None:
             stage.emit(Scatter(values, result, lambda lane: (write + first + lane,)), vectorized)
 
 
-def _taps_within(stage: Stage, axis: Sweep, output: Extent, before: int = 0, after: int = 0) -> tuple[Extent, Extent]:
-    """The (first, count) of a window's taps that lie in the input, or at most so far before or after it."""
-    if axis.before <= before and axis.after <= after:
-        return 0, axis.taps
-    start = axis.position(output, 0)
-    first = stage.let(clamp(ceil_div(-before - start, axis.dilation), 0, axis.taps))
-    return first, stage.let(clamp(ceil_div(axis.size + after - start, axis.dilation), first, axis.taps) - first)
-
-
 @build.register
 def _pool(op: Pool, program: Program) -> None:
     (source, image), (result, output) = arguments(program)
@@ -122,10 +114,10 @@ def _pool(op: Pool, program: Program) -> None:
     (rows, columns), (top, left, bottom, right) = op.sweeps, op.counted_padding
     with _each_row(program, output[:2], op.flop // (output.batch * output.height)) as (stage, row):
         n, y = map(stage.let, unravel(row, *output[:2]))
-        first_row, height = _taps_within(stage, rows, y)
+        first_row, height = taps_within(stage, rows, y)
         with stage.loop(output.width) as x:
-            first_column, width = _taps_within(stage, columns, x)
-            divisor = _taps_within(stage, rows, y, top, bottom)[1] * _taps_within(stage, columns, x, left, right)[1]
+            first_column, width = taps_within(stage, columns, x)
+            divisor = taps_within(stage, rows, y, top, bottom)[1] * taps_within(stage, columns, x, left, right)[1]
             with stage.loop(tiles.number) as tile:
                 channel = stage.let(tiles.start(tile))
                 read = stage.let(

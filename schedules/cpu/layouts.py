@@ -14,8 +14,8 @@ from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu.spaces.facts import in_layout, needs_transpose
 from tvmops.schedules.nests import registers
 from tvmops.schedules.program import Program, Stage
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
-_LINE_BYTES = 64
 _TASK_BYTES = 16 << 10
 
 
@@ -96,7 +96,7 @@ def _transpose(program: Program, source: Placed, result: Placed) -> None:
     from_pixels = image.layout == "NHWC"
     pixels = program.tiles(image.pixels, transposed_tile_shape(program)[0 if from_pixels else 1])
     # Whole cache lines of each plane, so that none is fetched twice.
-    run_bytes = max(2 * _LINE_BYTES, _TASK_BYTES // image.channels)
+    run_bytes = max(2 * CACHE_LINE_BYTES, _TASK_BYTES // image.channels)
     blocks = pixels.blocks(ceil_div(run_bytes, itemsize * pixels.size))
     stage = program.stage("transpose", image.batch, blocks.number)
     n, block = stage.position

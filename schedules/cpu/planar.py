@@ -14,11 +14,11 @@ from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.planes import Planes, WordPacking
-from tvmops.schedules.cpu.spaces.base import Knobs
+from tvmops.schedules.cpu.spaces.base import Knobs, pixel_blocks
 from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row, multiplies_by_lane
 from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.window import Stretch
-from tvmops.schedules.nests import Schedule, registers
+from tvmops.schedules.nests import Schedule, Skew, registers
 from tvmops.schedules.program import Program
 
 # Small planes are staged several at a time, so that their stores have left the queue before they are loaded unaligned.
@@ -38,14 +38,14 @@ class _Planar:
         op = self.op = program.op
         self.program, self.space, self.knobs = program, space, knobs
         self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["filters"])
-        self.reduction = Reduction(*op.kernel, op.group_inputs, space.format.depth)
+        self.reduction = Reduction(*op.kernel, op.group_inputs, space.format)
         filters, self.table = prepare_filters(program, self.arithmetic)
         self.weights = pack_filters(program, self.arithmetic, filters, self.filter_tiles, self.reduction)
 
         sweeps = as_one_row(source.image.pixels) if op.is_pointwise else op.sweeps_for(program.input, maximum)
         self.source, self.result = map(Placed.as_one_row, (source, result)) if op.is_pointwise else (source, result)
         down, across = (program.tiles(s.outputs, own.size) for s, own in zip(sweeps, space.covers(knobs), strict=True))
-        rows, columns = self.blocks = space.pixel_blocks(knobs, (down, across))
+        rows, columns = self.blocks = pixel_blocks(knobs, space.covers(knobs), (down, across))
         self.filter_blocks, self.vectors = space.filter_blocks(knobs), ceil_div(across.size, space.lanes)
         grid = (self.filter_blocks.number, source.image.batch, rows.number, columns.number)
         stage = self.stage = program.stage("convolve", *grid)
@@ -127,7 +127,9 @@ class _Planar:
         op, knobs, (rows, columns) = self.op, self.knobs, self.op.kernel
         rolled = ["chunk"] if columns <= 3 else ["chunk", "kx"]
         if knobs["rows"] > 1 and knobs["filters"] == 1 and rows <= 11 and not isinstance(op.quant, FixedPoint):
-            return registers(rolled, ("chunk", "word", "kx", "filter", "vector", "row", "ky"), skew=self.rows)
+            return registers(
+                rolled, ("chunk", "word", "kx", "filter", "vector", "row", "ky"), skew=Skew("row", self.rows)
+            )
         # The shorter side of the outer product stays in registers.
         is_tall = knobs["filters"] >= knobs["rows"] * knobs["vectors"]
         inner = ("filter", "row", "vector") if is_tall else ("row", "vector", "filter")

@@ -16,6 +16,7 @@ from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
 from tvmops.schedules.cpu.window import copy_any_run
 from tvmops.schedules.nests import Prefetch, registers
 from tvmops.schedules.program import Program, Stage
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 
 def build(program: Program, space: PoolingSpace, knobs: Knobs) -> None:
@@ -126,7 +127,7 @@ class _Pooling:
 
     def _prefetch(self) -> Prefetch | None:
         """The first tile of a pass would wait for all its lines, so each tile asks for its own of the next pass."""
-        op, line = self.op, 64 // self.space.itemsize
+        op, line = self.op, CACHE_LINE_BYTES // self.space.itemsize
         if self.is_planar or op.traffic < 4 * self.program.target.l2_bytes:
             return None
         ahead = self.pass_rows * self._pitch

@@ -1,17 +1,18 @@
 """How a tile of direct convolution finds its operands: in a row, across rows, or beside unstaged padding."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from tvm import te
+from tvm import te, tirx
 
 from tvmops.compute.arithmetic import Conversion
 from tvmops.compute.convolution import Reader
 from tvmops.compute.primitives import Expr, select
 from tvmops.compute.tiling import clamp
-from tvmops.ops import Sweep
+from tvmops.ops import Sweep, Windowed
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu.window import Window
-from tvmops.schedules.program import Stage
+from tvmops.schedules.program import Program, Stage
 
 
 def _reader(view: Window, start: Callable[[Expr], Expr], conversion: Conversion | None) -> Reader:
@@ -40,25 +41,54 @@ def across_rows(
     return _reader(view, pixel_start, conversion)
 
 
-def rows_inside(stage: Stage, rows: Sweep, y: Extent) -> tuple[Extent, Extent]:
-    """The (first, count) of the rows of taps that output row `y` has inside the input."""
-    top = stage.let(rows.position(y, 0))
-    first = stage.let(clamp(ceil_div(-top, rows.dilation), 0, rows.taps))
-    return first, stage.let(clamp(ceil_div(rows.size - top, rows.dilation), first, rows.taps) - first)
+def taps_within(stage: Stage, axis: Sweep, output: Extent, before: int = 0, after: int = 0) -> tuple[Extent, Extent]:
+    """The (first, count) of a window's taps that lie in the input, or at most so far before or after it."""
+    if isinstance(axis.size, int) and axis.before <= before and axis.after <= after:
+        return 0, axis.taps
+    start = stage.let(axis.position(output, 0))
+    first = stage.let(clamp(ceil_div(-before - start, axis.dilation), 0, axis.taps))
+    return first, stage.let(clamp(ceil_div(axis.size + after - start, axis.dilation), first, axis.taps) - first)
 
 
-def beside_padding(
-    view: Window, start: Extent, conversion: Conversion, columns: Sweep, left: Extent, always_inside: tuple[int, int]
-) -> Reader:
-    """For a tile whose first input column is `left`. Its columns in the range `always_inside` go unchecked."""
+class Edges(NamedTuple):
+    """Where a tile meets the padding on one axis. Offsets count from `first`, its first input."""
+
+    size: Extent
+    first: Extent
+    always_inside: tuple[int, int]
+
+    @classmethod
+    def of(cls, program: Program, stage: Stage, axis: int, sweep: Sweep, output: Extent, outputs: int) -> "Edges":
+        """For a tile of so many `outputs` from `output`, at any size that the program serves."""
+        op = program.op
+        assert isinstance(op, Windowed)
+        if not program.shape:
+            before, after = op.pads[axis::2]
+        elif isinstance(op.padding, str):
+            before = after = sweep.reach // 2
+        else:
+            before, after = op.padding[axis::2]
+            # A window that is wider than the padded input still gives one output.
+            after += (sweep.stride - 1 if op.ceil_mode else 0) + (sweep.reach if outputs == 1 else 0)
+        return cls(sweep.size, stage.let(sweep.position(output, 0)), (before, sweep.span(outputs) - after))
+
+    def inward(self, offset: Expr) -> Expr:
+        """The step from `offset` to the nearest input, which is 0 unless it is padding.
+
+        The offset is a constant once unrolled, so the checks vanish from all but a tile's first and last.
+        """
+        position = tirx.convert(self.first + offset)
+        early = select(offset >= self.always_inside[0], 0, te.max(-position, 0))
+        return early - select(offset < self.always_inside[1], 0, te.max(position - (self.size - 1), 0))
+
+
+def beside_padding(view: Window, start: Extent, conversion: Conversion, columns: Sweep, edges: Edges) -> Reader:
     pitch = view.pixel_step // columns.stride
 
     def read(pixel: Expr, ky: Expr, kx: Expr, element: Expr, fetch: Callable[[Expr], Expr]) -> Expr:
-        # A constant once unrolled, so the checks vanish from all but the tile's first and last columns.
         column = pixel * columns.stride + kx * columns.dilation
-        early = select(column >= always_inside[0], 0, te.max(-(left + column), 0))
-        late = select(column < always_inside[1], 0, te.max(left + column - (columns.size - 1), 0))
-        value = conversion(fetch(view.tensor[start + ky * view.row_step + (column + early - late) * pitch + element]))
-        return select(early + late == 0, value, conversion.padding)
+        step = edges.inward(column)
+        value = conversion(fetch(view.tensor[start + ky * view.row_step + (column + step) * pitch + element]))
+        return select(step == 0, value, conversion.padding)
 
     return read

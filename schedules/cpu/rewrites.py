@@ -6,7 +6,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.compute.primitives import Expr
+from tvmops.compute.primitives import Expr, dtype_of, retyped
 from tvmops.schedules.nests import PIN, PREFETCH, SKEW
 from tvmops.targets import Target
 
@@ -22,6 +22,29 @@ def hide_bindings(body: Any, _target: Target) -> Any:
         return tirx.SeqStmt([*steps, tirx.Bind(node.var, tirx.BufferLoad(cell, [0]))])
 
     return tvm_ffi.structural_map(body, (tirx.Bind, bind))
+
+
+def wrap_unsigned(body: Any, _target: Target) -> Any:
+    """Computes uint32 arithmetic in 64 bits, which LLVM narrows again. TVM would promise it that nothing wraps."""
+
+    def wrapping(node: Expr) -> Expr:
+        if not dtype_of(node).startswith("uint32"):
+            return node
+        wide = retyped(node, "int64" if isinstance(node, tirx.Sub) else "uint64")
+        return tirx.Cast(dtype_of(node), type(node)(tirx.Cast(wide, node.a), tirx.Cast(wide, node.b)))
+
+    return tvm_ffi.structural_map(body, ((tirx.Add, tirx.Sub, tirx.Mul), wrapping))
+
+
+def truncate_divisions(body: Any, _target: Target) -> Any:
+    """Only counts and positions are divided by a size that varies. TVM's general form is slow, and breaks if nested."""
+
+    def division(node: Expr) -> Expr:
+        if isinstance(node.b, tirx.IntImm | tirx.Broadcast):
+            return node
+        return (tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod)(node.a, node.b)
+
+    return tvm_ffi.structural_map(body, ((tirx.FloorDiv, tirx.FloorMod), division))
 
 
 def _widened(index: Expr) -> Expr:

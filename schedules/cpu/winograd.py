@@ -15,14 +15,15 @@ from tvmops.compute.tiling import FilterTiles, Tiles, maximum, minimum, unravel
 from tvmops.compute.winograd import transform_inputs, transform_products, transformed, unscaled
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import Extent, ceil_div, round_up
+from tvmops.schedules.cpu.crossing import Crossing
 from tvmops.schedules.cpu.filters import prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.winograd import TileAxis, WinogradSpace
 from tvmops.schedules.nests import Prefetch, Schedule, registers, serial, vectorized
 from tvmops.schedules.program import Program, Stage
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
-_LINE_BYTES = 64
 _PREFETCH_BYTES = 4096
 
 
@@ -33,7 +34,7 @@ def build(program: Program, space: WinogradSpace, knobs: Knobs) -> None:
 
 def _odd_lines(elements: int, itemsize: int) -> int:
     """A pitch of an odd number of cache lines, so that rows spread over all sets of the cache."""
-    return (ceil_div(elements * itemsize, _LINE_BYTES) | 1) * _LINE_BYTES // itemsize
+    return (ceil_div(elements * itemsize, CACHE_LINE_BYTES) | 1) * CACHE_LINE_BYTES // itemsize
 
 
 class _Winograd:
@@ -48,7 +49,7 @@ class _Winograd:
         self.points = self.rows.size * self.columns.size
         self.filter_tiles = space.filter_tiles(knobs["vectors"])
         runs = space.phases * self.op.group_inputs // space.run_length
-        self.reduction = Reduction(self.points, runs, space.run_length, space.format.depth)
+        self.reduction = Reduction(self.points, runs, space.run_length, space.format)
 
     def _pack(self, filters: Filters) -> Tensor:
         """Gathers a tile's taps with the channels last, so that their transform is vectorized."""
@@ -103,12 +104,14 @@ class _Winograd:
         groups = tiles.groups_under(filter_blocks.capacity)
         first_group = stage.let(minimum(tiles.first_group(first_filter), op.group_count - groups))
 
-        # Both are (point, tile, channel). The last word of an input row may pass its end, where it meets zero weights.
+        # Both are (point, tile, channel). The last step of an input row may pass its end, where it meets zero weights.
         channels, width, capacity = groups * op.group_inputs, tiles.vectors * tiles.lanes, blocks.capacity * pixels
         row = round_up(self.space.phases * channels, format.depth)
-        input_pitch = _odd_lines(capacity * row + format.depth, format.operand_bytes)
+        input_pitch = _odd_lines(capacity * row + format.step, format.operand_bytes)
         inputs = program.buffer("scratch", "transformed_inputs", (self.points, input_pitch), format.operand)
         sums = program.buffer("scratch", "products", (self.points, _odd_lines(capacity * width, 4)), format.accumulator)
+
+        crossing = Crossing(program, tiles, self.reduction, weights, 1, self.points * blocks.capacity, pixels)
 
         def locate(slot: Extent) -> tuple[Extent, Extent, Extent]:
             n, down, across = map(stage.let, unravel(begin + slot, *grid))
@@ -127,8 +130,9 @@ class _Winograd:
                 def read(pixel: Expr, point: Expr, phase: Expr, element: Expr, fetch: Expr) -> Expr:
                     return fetch(inputs[point, (top + pixel) * row + phase * channels + channel + element])
 
-                zero, unroll = self.arithmetic.zero, self.space.unroll
-                total = tile_sums(tile, pixels, read, lambda *_: zero, (point, 1), unroll, self.space.by_lane)
+                place = (point, point * blocks.capacity + index - first, first_filter)
+                start = crossing.start(stage, tile, read, lambda *_: self.arithmetic.zero, *place)
+                total = tile_sums(tile, pixels, read, start, (point, 1), self.space.unroll, self.space.by_lane)
                 values = te.compute(total.shape, lambda *i: total[i], name="stored")
                 stored = Scatter(values, sums, lambda i, v, lane: (point, (top + i) * width + v * tiles.lanes + lane))
                 stage.emit(stored, self._product_schedule(weights))
@@ -140,7 +144,8 @@ class _Winograd:
         prefetch, word_bytes = None, np.dtype(str(weights.dtype)).itemsize
         if math.prod(map(int, weights.shape)) * word_bytes > 16 * self.program.target.l2_bytes:
             first, words = _PREFETCH_BYTES // word_bytes, self.space.unroll * self.filter_tiles.width
-            prefetch = Prefetch("chunk", weights, range(first, first + words, _LINE_BYTES // word_bytes))
+            words *= self.reduction.words // self.reduction.steps
+            prefetch = Prefetch("chunk", weights, range(first, first + words, CACHE_LINE_BYTES // word_bytes))
         order = ("row", "run", "chunk", "word", *self.space.product_order(self.knobs))
         return registers(["run", "chunk"], order, prefetch=prefetch)
 
@@ -212,7 +217,7 @@ class _Winograd:
                 stored = finish_tile(
                     part,
                     columns.outputs,
-                    lambda j, v, lane: unscaled(line[j, lane], scale) + part.start(v, lane),
+                    lambda j, v, lane: unscaled(line[j, lane], scale) + part.start(j, v, lane),
                     self.result.tensor,
                     lambda j: origin + j * (columns.step * image.channel_stride),
                     (lambda j: x + j * columns.step < image.width) if is_ragged else None,

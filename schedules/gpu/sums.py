@@ -67,7 +67,7 @@ class Sums:
 
         tap_length = self.space.tap_words * format.depth
         view = te.placeholder((shape[0], 1, 1, *shape[1:]), format.weight_word, self.weights.op.name)
-        reduction = Reduction(1, 1, self.space.words * format.depth, format.depth)
+        reduction = Reduction(1, 1, self.space.words * format.depth, format)
         stage.emit(pack_weights(self.arithmetic, reduction, view, stage.position[0], weight), serial)
 
     def _parameters(self, vector: Expr, lane: Expr) -> Parameters:

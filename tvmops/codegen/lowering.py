@@ -1,5 +1,6 @@
 """Compiles an operator with one config to object code that needs no TVM at run time."""
 
+import functools
 import importlib
 import tempfile
 from collections import defaultdict
@@ -25,12 +26,15 @@ from tvmops.schedules.cpu.rewrites import (
     insert_prefetches,
     pin_sums,
     skew_loops,
+    truncate_divisions,
     widen_addresses,
+    wrap_unsigned,
 )
 from tvmops.schedules.program import FollowUp, Program, Stage
 from tvmops.targets import Target
 
 
+@functools.cache
 def _llvm_target(target: Target) -> tvm.target.Target:
     """A CPU's name switches on all its instruction sets, but `NAME_create` checks only for the target's features.
 
@@ -85,6 +89,8 @@ def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
         tirx.transform.FlattenBuffer(),
         tirx.transform.VectorizeLoop(),
         rewrite(select_instructions),
+        rewrite(wrap_unsigned),
+        rewrite(truncate_divisions),
         rewrite(insert_prefetches),
         rewrite(widen_addresses),
         rewrite(hoist_lets),
@@ -102,14 +108,15 @@ def _generate(module: tvm.IRModule, target: Target) -> tvm.runtime.Module:
     return tvm.get_global_func("target.build.llvm")(module, _llvm_target(target))
 
 
-def _lay_out(program: Program, earlier_constants: int = 0) -> tuple[dict[str, Extent], dict[str, Extent]]:
+def _lay_out(program: Program, earlier_constants: int) -> tuple[dict[str, Extent], dict[str, Extent]]:
     """The offset of each buffer in its region, and the size of each region."""
     offsets: dict[str, Extent] = {}
     ends: dict[str, Extent] = defaultdict(int, constants=earlier_constants)
+    what = f"a buffer of {program.op}"
     for name, home in program.homes.items():
         offsets[name] = ends[home.region]
         if isinstance(home.elements, int):
-            check_size(f"a buffer of {program.op}", home.elements)
+            check_size(what, home.elements)
         if home.region in ("constants", "packed", "shared", "scratch"):
             elements = home.elements if isinstance(home.elements, int) else tirx.Cast("int64", home.elements)
             ends[home.region] += round_up(elements * np.dtype(home.dtype).itemsize, ALIGNMENT)
@@ -137,9 +144,10 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
 
     constants = bytearray()
     pointers: dict[Program, dict[str, Pointer]] = {}
+    sizes: dict[Program, dict[str, Extent]] = {}
     for program in programs:
-        offsets, sizes = _lay_out(program, len(constants))
-        constants += bytes(sizes["constants"] - len(constants))
+        offsets, sizes[program] = _lay_out(program, len(constants))
+        constants += bytes(sizes[program]["constants"] - len(constants))
         for name, values in program.tables.items():
             constants[offsets[name] : offsets[name] + values.nbytes] = values.tobytes()
         regions = {name: cast(Region, home.region) for name, home in program.homes.items()}
@@ -152,9 +160,9 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         )
 
     def path(program: Program) -> KernelPath:
-        sizes = _lay_out(program)[1]
+        shared, scratch = (c_size(sizes[program][region]) for region in ("shared", "scratch"))
         condition = c_size(tirx.all(*program.requirements)) if program.requirements else 1
-        return KernelPath(condition, calls(program, program.stages), c_size(sizes["shared"]), c_size(sizes["scratch"]))
+        return KernelPath(condition, calls(program, program.stages), shared, scratch)
 
     first = programs[0]
     return CompiledKernel(
@@ -164,7 +172,7 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         resizable=resizable,
         object_code=object_code,
         constants=bytes(constants),
-        packed_bytes=max(_lay_out(first)[1]["packed"], ALIGNMENT),
+        packed_bytes=max(sizes[first]["packed"], ALIGNMENT),
         packing=calls(first, first.packing),
         paths=tuple(map(path, programs)),
         output_height=c_size(first.output.height),

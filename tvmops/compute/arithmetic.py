@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from tvmops.compute.activations import activate
 from tvmops.compute.formats import FLOAT, Format
-from tvmops.compute.primitives import Expr, bits_as, cast, constant, dot, dtype_of, saturating_add, widening_product
+from tvmops.compute.primitives import Expr, bits_as, bits_of, cast, constant, dot, saturating_add, widening_product
 from tvmops.compute.requantize import Requantizer
 from tvmops.ops import Activated, Convolution, FixedPoint, Quant
 
@@ -79,7 +79,7 @@ class Arithmetic:
         """`depth` operands or weights as one word, the first in the lowest bits."""
         if len(elements) == 1:
             return elements[0]
-        bits = 8 * np.dtype(dtype_of(elements[0])).itemsize
+        bits = bits_of(elements[0])
         wide = "int64" if bits * len(elements) > 32 else "int32"
         top, *low = (cast(cast(element, wide) & ((1 << bits) - 1), "u" + wide) for element in elements[::-1])
         for element in low:

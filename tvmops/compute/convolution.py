@@ -12,7 +12,7 @@ from tvm import te
 from tvmops.compute.arithmetic import Arithmetic, Parameters, to_output
 from tvmops.compute.formats import BYTE_MATRICES
 from tvmops.compute.packing import Reduction
-from tvmops.compute.primitives import Expr, Scatter, Tensor, fold, pick, select
+from tvmops.compute.primitives import Expr, Scatter, Tensor, add_halves, fold, pick, reduce_axes, select
 from tvmops.compute.tiling import FilterTiles
 from tvmops.ops import Activated
 from tvmops.ops.geometry import Extent, ceil_div
@@ -20,6 +20,9 @@ from tvmops.ops.geometry import Extent, ceil_div
 # read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
 # tile's first group. It returns the result as an operand.
 Reader = Callable[[Expr, Expr, Expr, Expr, Callable[[Expr], Expr]], Expr]
+
+# start(pixel, vector, lane) is what a sum begins with.
+Start = Callable[[Expr, Expr, Expr], Expr]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class FilterTile:
     def parameters(self, vector: Expr, lane: Expr) -> Parameters:
         return lambda index: self.table[index, self.first_channel + vector * self.tiles.lanes + lane]
 
-    def start(self, vector: Expr, lane: Expr) -> Expr:
+    def start(self, _pixel: Expr, vector: Expr, lane: Expr) -> Expr:
         """What a sum of this lane starts from. The sum of the inputs starts from 0."""
         value = self.arithmetic.start(self.parameters(vector, lane))
         if not self.arithmetic.needs_input_sums:
@@ -49,13 +52,13 @@ def tile_sums(
     tile: FilterTile,
     pixels: int,
     read: Reader,
-    start: Callable[[Expr, Expr], Expr],
+    start: Start,
     rows: tuple[Extent, Extent],
     chunk: int,
     by_lane: bool,
     has_pairs: bool = False,
 ) -> Tensor:
-    """Sums over `rows`, given as (first, count), in chunks of words. With `by_lane`, one load fetches a whole chunk.
+    """Sums over `rows`, given as (first, count), in chunks of steps. With `by_lane`, one load fetches a whole chunk.
 
     With `has_pairs`, operands come from `staging.pair_words`.
     """
@@ -77,16 +80,16 @@ def tile_sums(
         return read(pixel, row, run, v * window, lambda load: pick(load, window, lane_start + offset))
 
     def part(begin: int, chunks: int, size: int, before: Tensor | None) -> Tensor:
-        extents = {"row": rows[1], "run": reduction.runs, "chunk": chunks, "word": size}
-        row, run, index, offset = axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+        row, run, index, offset = axes = reduce_axes(row=rows[1], run=reduction.runs, chunk=chunks, word=size)
 
         def total(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
             first = begin + index * size
             weights = tile.weights[tile.number, first_row + row, run, first + offset]
 
-            def value(pixel: Expr) -> Expr:
-                return operand(pixel, first_row + row, run, first, offset, size, vector, lane)
+            def value(pixel: Expr, later: int = 0) -> Expr:
+                return operand(pixel, first_row + row, run, first + later, offset, size, vector, lane)
 
+            initial = start(pixel, vector, lane)
             if is_paired:
                 if has_pairs:
                     element = (first + offset) * 2 * depth
@@ -95,38 +98,45 @@ def tile_sums(
                     pair = select(lane < 2, value(pixel * 2), value(te.min(pixel * 2 + 1, pixels - 1)))
                 product = arithmetic.product(pair, pick(weights[vector // 2][vector % 2 * 2], 2, lane % 2))
                 initial = arithmetic.zero
+            elif arithmetic.format.is_crossed:
+                u, v = (
+                    tile.weights[tile.number, first_row + row, run, 2 * (first + offset) + i][vector][lane]
+                    for i in range(2)
+                )
+                product = arithmetic.product(add_halves(value(pixel), v), add_halves(value(pixel, reduction.steps), u))
             else:
-                product, initial = arithmetic.product(value(pixel), weights[vector][lane]), start(vector, lane)
+                product = arithmetic.product(value(pixel), weights[vector][lane])
             return fold(arithmetic.add, initial if before is None else before[pixel, vector, lane], product, axes)
 
         shape = (ceil_div(pixels, 2), 2 * vectors, lanes) if is_paired else (pixels, vectors, lanes)
         return te.compute(shape, total, name="sums" if before is None else "last_sums")
 
-    chunks, rest = divmod(reduction.words, chunk)
+    chunks, rest = divmod(reduction.steps, chunk)
     sums = part(0, chunks, chunk, None)
     sums = part(chunks * chunk, 1, rest, sums) if rest else sums
 
     def unpaired(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
-        return start(vector, lane) + pick(sums[pixel // 2, 2 * vector, 0], 8, lane // 2 * 4 + pixel % 2 * 2 + lane % 2)
+        return start(pixel, vector, lane) + pick(
+            sums[pixel // 2, 2 * vector, 0], 8, lane // 2 * 4 + pixel % 2 * 2 + lane % 2
+        )
 
     return te.compute((pixels, vectors, lanes), unpaired, name="unpaired") if is_paired else sums
 
 
-def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Callable[[Expr, Expr], Expr]:
+def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Start:
     """Where a tile skips all but `rows` of its taps, what the padding, a zero point, adds in the others."""
     arithmetic, reduction, (first, count) = tile.arithmetic, tile.reduction, rows
     if arithmetic.conversion.zero_point == arithmetic.conversion.offset:
         return tile.start
-    extents = {"row": reduction.rows - count, "run": reduction.runs, "chunk": reduction.words}
-    row, run, word = axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+    row, run, word = axes = reduce_axes(row=reduction.rows - count, run=reduction.runs, chunk=reduction.words)
 
     def total(vector: Expr, lane: Expr) -> Expr:
         weight = tile.weights[tile.number, select(row < first, row + 0, row + count), run, word, vector, lane]
         product = arithmetic.product(arithmetic.conversion.padding, weight)
-        return fold(arithmetic.add, tile.start(vector, lane), product, axes)
+        return fold(arithmetic.add, tile.start(0, vector, lane), product, axes)
 
     padded = te.compute(tile.weights.shape[-2:], total, name="padded")
-    return lambda vector, lane: padded[vector, lane]
+    return lambda _pixel, vector, lane: padded[vector, lane]
 
 
 def finish_tile(

@@ -12,6 +12,7 @@ class Format(NamedTuple):
     weight: str
     accumulator: str
     depth: int = 1
+    is_crossed: bool = False  # see `compute.crossing`
 
     @property
     def operand_bytes(self) -> int:
@@ -20,6 +21,11 @@ class Format(NamedTuple):
     @property
     def weight_bytes(self) -> int:
         return np.dtype(self.weight).itemsize
+
+    @property
+    def step(self) -> int:
+        """The elements that one product takes."""
+        return self.depth * (2 if self.is_crossed else 1)
 
     @property
     def weight_word(self) -> str:
@@ -31,6 +37,7 @@ FLOAT = Format("float32", "float32", "float32")
 # Quantized sums are unsigned because they may wrap on the way to a result that fits.
 WIDENING = Format("int16", "int16", "uint32")
 PAIRS = Format("int16", "int16", "uint32", depth=2)
+CROSSED_PAIRS = Format("int16", "int16", "uint32", depth=2, is_crossed=True)
 PAIRS_OF_BYTES = Format("int16", "int8", "uint32", depth=2)
 SIGNED_BYTES = Format("int8", "int8", "uint32", depth=4)
 # Multiplied two pixels by two filters at a time.

@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from tvmops.compute.activations import activate, exp
 from tvmops.compute.arithmetic import requantizer
-from tvmops.compute.primitives import Expr, Tensor, at_least, bits_as, cast, dtype_of, fold, select
+from tvmops.compute.primitives import Expr, Tensor, at_least, bits_as, cast, dtype_of, fold, reduce_axes, select
 from tvmops.compute.tiling import Tiles
 from tvmops.ops import Quant
 from tvmops.ops.geometry import Extent
@@ -30,7 +30,7 @@ def pool_tile(
     op: Pool, shape: tuple[int, int], taps: tuple[Extent, Extent], divisor: Extent, element: Callable[..., Expr]
 ) -> Tensor:
     """(vectors, lanes) windows of `element(row, column, vector, lane)`, as `arithmetic.to_output` takes them."""
-    row, column = axes = [te.reduce_axis((0, count), name) for count, name in zip(taps, ("row", "column"), strict=True)]
+    row, column = axes = reduce_axes(row=taps[0], column=taps[1])
 
     def total(vector: Expr, lane: Expr) -> Expr:
         value = element(row, column, vector, lane)
@@ -73,7 +73,7 @@ def softmax_row(tiles: Tiles, element: Callable[[Expr], Expr]) -> Tensor:
     """(tiles, lanes) results for `element(channel)`. The sum leaves out the last tile's overlap."""
 
     def over_row(name: str, combine: Callable[[Expr, Expr], Expr], start: Expr, term: Callable[..., Expr]) -> Expr:
-        tile, across = te.reduce_axis((0, tiles.number), "tile"), te.reduce_axis((0, tiles.size), "across")
+        tile, across = reduce_axes(tile=tiles.number, across=tiles.size)
         lanes = te.compute((tiles.size,), lambda lane: fold(combine, start, term(tile, lane), [tile]), name=f"{name}s")
         return te.compute((1,), lambda _: fold(combine, start, lanes[across], [across]), name=name)[0]
 

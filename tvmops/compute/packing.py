@@ -7,6 +7,7 @@ import numpy as np
 from tvm import te, tirx
 
 from tvmops.compute.arithmetic import Arithmetic
+from tvmops.compute.formats import Format
 from tvmops.compute.primitives import Expr, Scatter, Tensor, cast, constant, one_of, select
 from tvmops.compute.tiling import FilterTiles
 from tvmops.ops import Convolution, Quant
@@ -41,11 +42,20 @@ class Reduction(NamedTuple):
     rows: int
     runs: int
     length: int
-    depth: int
+    format: Format
+
+    @property
+    def depth(self) -> int:
+        return self.format.depth
+
+    @property
+    def steps(self) -> int:
+        """The products of one run."""
+        return ceil_div(self.length, self.format.step)
 
     @property
     def words(self) -> int:
-        return ceil_div(self.length, self.depth)
+        return self.steps * self.format.step // self.depth
 
 
 def channel_of(tiles: FilterTiles, first_channel: Expr, vector: Expr, lane: Expr) -> Expr:
@@ -65,7 +75,7 @@ def pack_weights(
     tile: Expr,
     weight: Callable[[Expr, Expr, Expr, Expr, Expr], Expr],
 ) -> Scatter:
-    """One tile of `packed`, from `weight(row, run, position, vector, lane)`. A run's last word is filled with zeros."""
+    """One tile of `packed`, from `weight(row, run, position, vector, lane)`. A run's last step is filled with zeros."""
     last_vector = packed.shape[-2] - 1
 
     def element(row: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
@@ -75,6 +85,8 @@ def pack_weights(
         return select(position < reduction.length, value, constant(0, value))
 
     def word(row: Expr, run: Expr, index: Expr, vector: Expr, lane: Expr) -> Expr:
+        # The two words of a crossed step lie side by side.
+        index = index // 2 + index % 2 * reduction.steps if reduction.format.is_crossed else index
         positions = (index * reduction.depth + offset for offset in range(reduction.depth))
         return arithmetic.word([element(row, run, position, vector, lane) for position in positions])
 

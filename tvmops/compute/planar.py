@@ -6,7 +6,7 @@ from tvm import te
 
 from tvmops.compute.arithmetic import Arithmetic, Parameters
 from tvmops.compute.convolution import FilterTile, store_rows
-from tvmops.compute.primitives import Expr, Scatter, Tensor, bits_as, fold, pick
+from tvmops.compute.primitives import Expr, Scatter, Tensor, bits_as, fold, pick, reduce_axes
 from tvmops.ops.geometry import Extent
 
 
@@ -19,8 +19,9 @@ def planar_sums(
 ) -> Tensor:
     """`shape` is (rows, vectors, lanes). `read(word, ky, kx, row, column)` is an operand of the tile's group."""
     arithmetic, reduction, filters = tile.arithmetic, tile.reduction, tile.tiles.lanes
-    extents = {"chunk": reduction.words // chunk, "word": chunk, "ky": reduction.rows, "kx": reduction.runs}
-    index, offset, ky, kx = axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+    index, offset, ky, kx = axes = reduce_axes(
+        chunk=reduction.words // chunk, word=chunk, ky=reduction.rows, kx=reduction.runs
+    )
 
     def total(filter: Expr, row: Expr, vector: Expr, lane: Expr) -> Expr:
         word = index * chunk + offset

@@ -88,6 +88,10 @@ def one_of(index: Expr, options: Sequence[Expr]) -> Expr:
     return result
 
 
+def reduce_axes(**extents: Expr) -> list[tirx.IterVar]:
+    return [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
+
+
 def fold(combine: Callable[[Expr, Expr], Expr], start: Expr, term: Expr, axes: Sequence[tirx.IterVar]) -> Expr:
     """A reduction from any starting value. `te.sum` has `init`, but `create_prim_func` drops it silently."""
     return te.comm_reducer(lambda total, next_: combine(total, next_), lambda _: start)(term, axis=list(axes))
@@ -100,6 +104,22 @@ def _call(name: str, dtype: str, *arguments: Expr) -> Expr:
 def dot(operand: str, inputs: Expr, weights: Expr) -> Expr:
     """The sum of products of the elements that two words hold: `operand` inputs by as many signed weights."""
     return _call(f"dot_{operand}", "uint32", inputs, weights)
+
+
+def weave(low: Expr, high: Expr) -> Expr:
+    """Two int16 values as a word. Vectorized, each lane gets those of its `woven_lane`, as x86's unpacks give them."""
+    return _call("weave", "int32", low, high)
+
+
+def woven_lane(lane: Expr, lanes: int) -> Expr:
+    """Of every eight lanes, the first four go to the first half of the result, and the others to the second."""
+    half = lanes // 2
+    return lane % half // 4 * 8 + lane // half * 4 + lane % 4
+
+
+def add_halves(a: Expr, b: Expr) -> Expr:
+    """Adds two words of two int16 values each."""
+    return _call("add_halves", "int32", a, b)
 
 
 def widening_product(a: Expr, b: Expr) -> Expr:
@@ -162,6 +182,25 @@ def _dot_meaning(operand: str, bits: int) -> Callable[[Expr, Expr], Expr]:
     return meaning
 
 
+def _weave_meaning(low: Expr, high: Expr) -> Expr:
+    lanes = lanes_in(low)
+    order = [woven_lane(lane, lanes) + side for lane in range(lanes) for side in (0, lanes)]
+
+    def fenced(value: Expr) -> Expr:
+        # Otherwise LLVM shuffles bytes before it widens them, across the halves of the register.
+        floats = tirx.reinterpret(f"float32x{lanes // 2}", value)
+        return tirx.reinterpret(
+            dtype_of(value), tirx.call_llvm_pure_intrin(dtype_of(floats), "llvm.arithmetic.fence", floats)
+        )
+
+    return tirx.reinterpret(retyped(low, "int32"), tirx.Shuffle([fenced(low), fenced(high)], order))
+
+
+def _add_halves_meaning(a: Expr, b: Expr) -> Expr:
+    halves = f"int16x{2 * lanes_in(a)}"
+    return tirx.reinterpret(dtype_of(a), tirx.reinterpret(halves, a) + tirx.reinterpret(halves, b))
+
+
 def _saturating_add_meaning(a: Expr, b: Expr) -> Expr:
     dtype = dtype_of(a).partition("x")[0]
     limit = 1 << (int(dtype.removeprefix("int")) - 1)
@@ -182,6 +221,8 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "dot_int16": _dot_meaning("int16", 16),
     "dot_int8": _dot_meaning("int8", 8),
     "dot_uint8": _dot_meaning("uint8", 8),
+    "weave": _weave_meaning,
+    "add_halves": _add_halves_meaning,
     "select": _select_meaning,
     "widening_product": lambda a, b: cast(cast(a, "int32") * cast(b, "int32"), "uint32"),
     "saturating_add": _saturating_add_meaning,

@@ -5,8 +5,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from tvmops.ops import Image
 from tvmops.runtime.native import address_as_int
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
-_CACHE_LINE = 64
 # For less than this, finding an aligned address takes longer than misaligned stores do.
 _WORTH_ALIGNING = 16 << 10
 
@@ -35,5 +35,5 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype, size_in_bytes: int) -> np
     """Like np.empty, which aligns to only 16 bytes and so makes every other wide store straddle two cache lines."""
     if size_in_bytes < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    memory = np.empty(size_in_bytes + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address_as_int(memory) % _CACHE_LINE)
+    memory = np.empty(size_in_bytes + CACHE_LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_as_int(memory) % CACHE_LINE_BYTES)

@@ -5,6 +5,8 @@ from typing import Literal
 
 Architecture = Literal["x86_64", "aarch64", "armv7"]
 
+CACHE_LINE_BYTES = 64
+
 
 @dataclass(frozen=True)
 class CpuTarget:
@@ -34,6 +36,11 @@ class CpuTarget:
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply takes one operand from a lane of a register, so that one load serves several."""
         return self.arch != "x86_64"
+
+    @property
+    def adds_outpace_multiplies(self) -> bool:
+        """Whether an integer multiply is worth trading for an addition: most vector pipes add, but few multiply."""
+        return self.cpu in ("znver2", "znver3")
 
     @property
     def triple(self) -> str:

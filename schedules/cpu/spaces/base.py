@@ -3,12 +3,13 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tvmops.compute.tiling import Blocks, Tiles
 from tvmops.ops import Convolution, Operator
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.facts import needs_transpose
@@ -131,6 +132,13 @@ def doublings(low: int, high: int, most: int = 7) -> list[int]:
     """Up to `most` block counts: powers of two from about `low`, then `high` itself."""
     counts = [count for power in range(31) if low <= (count := 1 << power) < high] + [high]
     return counts[:most]
+
+
+def pixel_blocks(knobs: Knobs, own: Sequence[Tiles], covers: Sequence[Tiles] = ()) -> tuple[Blocks, Blocks]:
+    """Blocks of an operator's `own` tiles of rows and of columns, or blocks of the same size over other `covers`."""
+    counts = knobs["pixel_blocks"], knobs["column_blocks"]
+    down, across = (c.blocks(ceil_div(o.number, n)) for c, o, n in zip(covers or own, own, counts, strict=True))
+    return down, across
 
 
 def is_distinct(blocks: int, units: int) -> bool:

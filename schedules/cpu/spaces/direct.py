@@ -17,10 +17,10 @@ from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, Tiles
 from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
-from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.ops.geometry import Extent, ceil_div, round_up
 from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct
 from tvmops.schedules.cpu.spaces.channels import ChannelSpace
-from tvmops.schedules.cpu.spaces.facts import WindowAxis, as_one_row, format_for, in_layout
+from tvmops.schedules.cpu.spaces.facts import WindowAxis, as_one_row, crossed_if_faster, format_for, in_layout
 from tvmops.targets import Target
 
 ORDERS = (("filter", "row", "tile"), ("row", "tile", "filter"), ("tile", "row", "filter"), ("tile", "filter", "row"))
@@ -85,7 +85,10 @@ class DirectSpace(ChannelSpace):
             return formats.BYTE_MATRICES if op.output.pixels > 1 else format
         # A weight that is used only once or twice costs more to fetch than to widen.
         is_streamed = format == formats.PAIRS and op.has_centred_weights and op.output.batch * op.output.pixels <= 2
-        return formats.PAIRS_OF_BYTES if is_streamed else format
+        if is_streamed:
+            return formats.PAIRS_OF_BYTES
+        length = self.run_length(staged=1)
+        return crossed_if_faster(format, op, self.target, length, op.reduction // length)
 
     @cached_property
     def sweeps(self) -> tuple[Sweep, Sweep]:
@@ -116,7 +119,7 @@ class DirectSpace(ChannelSpace):
         return self.has_narrow_groups or (is_usable and not any(self.op.pads))
 
     def _unrolls(self, staged: int) -> list[int]:
-        words = ceil_div(self.run_length(staged), self.format.depth)
+        words = ceil_div(self.run_length(staged), self.format.step)
         return [1] if isinstance(self.op.quant, FixedPoint) else self.unrolls(words)
 
     def option_groups(self) -> list[list[Knobs]]:
@@ -189,7 +192,7 @@ class DirectSpace(ChannelSpace):
         pixel_tiles = images * blocks.rows.units * blocks.tiles.number
         tiles = pixel_tiles * filters.number
         runs = op.reduction // self.run_length(staged)
-        words = runs * ceil_div(self.run_length(staged), format.depth)
+        words = runs * round_up(self.run_length(staged), format.step) // format.depth
 
         loads: float = pixels / (knobs["unroll"] if self.by_lane else 1)
         if self.has_narrow_groups:

@@ -34,6 +34,13 @@ def format_for(op: Convolution, target: Target, lanewise: bool, any_weights: boo
     return word_format(target)
 
 
+def crossed_if_faster(format: Format, op: Convolution, target: Target, run_length: int, runs: int) -> Format:
+    """Crossing adds work for each input and for each sum, which only many filters and long sums repay."""
+    is_long = run_length >= 16 and run_length * runs >= 80
+    is_large = is_long and op.group_outputs >= 32 and op.output.batch * op.output.pixels >= 8
+    return formats.CROSSED_PAIRS if format == formats.PAIRS and target.adds_outpace_multiplies and is_large else format
+
+
 def largest_weight(op: Convolution) -> int:
     """The greatest magnitude of a quantized weight less its zero point."""
     return 128 if op.has_centred_weights else 255
@@ -70,9 +77,10 @@ def multiplies_by_lane(format: Format, target: Target) -> bool:
 def spare_registers(format: Format, target: Target, scalars: int, vectors: int, operands: int | None = None) -> int:
     """What the sums of an outer product and its `operands` leave. By default: its shorter side, and one more."""
     operands = min(scalars, vectors) + 1 if operands is None else operands
+    words = format.step // format.depth
     # An unfused product passes through a register. On Armv7, LLVM spills well before all are taken.
     reserved = (not _is_fused(format, target)) + 2 * (target.arch == "armv7")
-    return target.registers - reserved - operands - scalars * vectors * registers_per_sum(format, target)
+    return target.registers - (reserved + operands) * words - scalars * vectors * registers_per_sum(format, target)
 
 
 def product_amounts(format: Format, target: Target, steps: float, sums: int, loads: float) -> dict[str, float]:

@@ -15,7 +15,7 @@ from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, FilterTiles, Tiles
 from tvmops.ops import Convolution, Operator, Sweep
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.cpu.spaces.base import Knobs, Space, Work, doublings, is_distinct
+from tvmops.schedules.cpu.spaces.base import Knobs, Space, Work, doublings, is_distinct, pixel_blocks
 from tvmops.schedules.cpu.spaces.facts import (
     PlaneColumns,
     WindowAxis,
@@ -88,12 +88,6 @@ class PlanarSpace(Space):
         height, width = (axis.outputs for axis in self.sweeps)
         return Tiles(height, knobs["rows"]), Tiles(width, min(knobs["vectors"] * self.lanes, width))
 
-    def pixel_blocks(self, knobs: Knobs, covers: tuple[Tiles, Tiles] | None = None) -> tuple[Blocks, Blocks]:
-        """Blocks for this operator's own shape, or blocks of the same size over other tiles."""
-        own, counts = self.covers(knobs), (knobs["pixel_blocks"], knobs["column_blocks"])
-        down, across = (c.blocks(ceil_div(o.number, n)) for c, o, n in zip(covers or own, own, counts, strict=True))
-        return down, across
-
     def _register_tiles(self) -> list[Knobs]:
         op, (height, width) = self.op, (axis.outputs for axis in self.sweeps)
         tiles = []
@@ -140,7 +134,7 @@ class PlanarSpace(Space):
     def work(self, knobs: Knobs) -> Work:
         op, (rows, columns), (down, across) = self.op, self.sweeps, self.covers(knobs)
         filters, filter_blocks = self.filter_tiles(knobs["filters"]), self.filter_blocks(knobs)
-        row_blocks, column_blocks = self.pixel_blocks(knobs)
+        row_blocks, column_blocks = pixel_blocks(knobs, (down, across))
         regions = op.input.batch * row_blocks.number * column_blocks.number
         tasks, tiles = regions * filter_blocks.number, op.input.batch * down.number * across.number * filters.number
         steps, vectors = tiles * self.words * rows.taps * columns.taps, knobs["rows"] * knobs["vectors"]

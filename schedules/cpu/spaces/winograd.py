@@ -22,7 +22,7 @@ from tvmops.ops.base import MAX_ELEMENTS
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Work, doublings, is_distinct
 from tvmops.schedules.cpu.spaces.channels import ChannelSpace
-from tvmops.schedules.cpu.spaces.facts import lanes_of, largest_weight, word_format
+from tvmops.schedules.cpu.spaces.facts import crossed_if_faster, lanes_of, largest_weight, word_format
 from tvmops.targets import Target
 
 # The promised errors: on signed data as a share of the largest output, on positive data as a share of each output.
@@ -108,7 +108,10 @@ class WinogradSpace(ChannelSpace):
 
     @cached_property
     def format(self) -> Format:
-        return formats.FLOAT if self.op.is_float else word_format(self.target)
+        op, plain = self.op, formats.FLOAT if self.op.is_float else word_format(self.target)
+        # Wider weights leave the largest tile no room for the sum of an input and a weight.
+        runs = self.phases * op.group_inputs // self.run_length
+        return crossed_if_faster(plain, op, self.target, self.run_length, runs) if op.has_centred_weights else plain
 
     def axes(self, height: int, width: int) -> tuple[TileAxis, TileAxis]:
         return TileAxis(self.op.sweeps[0], height), TileAxis(self.op.sweeps[1], width)
@@ -123,7 +126,7 @@ class WinogradSpace(ChannelSpace):
 
     @cached_property
     def unroll(self) -> int:
-        return self.unrolls(ceil_div(self.run_length, self.format.depth))[0]
+        return self.unrolls(ceil_div(self.run_length, self.format.step))[0]
 
     @cached_property
     def _share_of_taps_inside(self) -> tuple[float, float]:
@@ -146,11 +149,12 @@ class WinogradSpace(ChannelSpace):
             fewest, most = self._share_of_taps_inside
             return noise * _ERROR_UNIT <= min(_SIGNED_LIMIT * math.sqrt(most), 2 * _POSITIVE_LIMIT * fewest)
         scale = down.scale * across.scale
-        return (
-            255 * gain(down.input) * gain(across.input) < 2**15
-            and largest_weight(op) * gain(down.weight) * gain(across.weight) < 2**15
-            and 255 * largest_weight(op) * op.reduction * (scale & -scale) < 2**31
+        operands = (
+            255 * gain(down.input) * gain(across.input),
+            largest_weight(op) * gain(down.weight) * gain(across.weight),
         )
+        largest = sum(operands) if self.format.is_crossed else max(operands)
+        return largest < 2**15 and 255 * largest_weight(op) * op.reduction * (scale & -scale) < 2**31
 
     def _tile_sizes(self) -> list[tuple[TileAxis, TileAxis]]:
         """The accurate sizes that multiply least for their area, since a larger tile costs more in all else."""
