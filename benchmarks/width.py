@@ -18,6 +18,7 @@ import tvmops
 from tvmops.bench.benchmark import Benchmark, open_benchmark
 from tvmops.bench.kernels import compare, time_kernels
 from tvmops.bench.results import FASTEST, LayerResult
+from tvmops.bench.roofline import Roofline
 from tvmops.cli.bench import print_report
 from tvmops.codegen.lowering import compile_kernel
 from tvmops.models import Layer
@@ -32,7 +33,6 @@ MAX_FLOP, MAX_BYTES = 6e9, 2e8
 # Below this, a time is mostly the call.
 TINY_SECONDS = 3e-6
 LOWEST_ROOFLINE_SHARE = 0.25
-# Ten times the work may leave a cache.
 WORST_SCALING = 2
 
 
@@ -104,7 +104,7 @@ def interface_cliffs(site: Site, case: Case, seconds: float) -> list[str]:
     return [f"{name} takes {time / min(times.values()):.2f}× the other" for name, time in times.items() if time > limit]
 
 
-def scaling_cliffs(site: Site, op: Operator, seconds: float) -> list[str]:
+def scaling_cliffs(site: Site, roofline: Roofline, op: Operator, seconds: float) -> list[str]:
     large = op.resized(op.input.batch, op.input.height, 10 * op.input.width)
     if large.flop > 3 * MAX_FLOP or large.traffic > MAX_BYTES:
         return []
@@ -114,7 +114,9 @@ def scaling_cliffs(site: Site, op: Operator, seconds: float) -> list[str]:
     spaces = [int(path.shared_bytes) + int(path.scratch_bytes) for path in paths]
     work = max(large.flop / max(op.flop, 1), large.traffic / op.traffic)
     cliffs = []
-    if times[1] > WORST_SCALING * work * times[0]:
+    # Ten times the data may leave a cache, which slows any program.
+    slowdown = max(roofline.bandwidth(op.traffic) / roofline.bandwidth(large.traffic), 1)
+    if times[1] > WORST_SCALING * work * slowdown * max(times[0], TINY_SECONDS / work):
         cliffs.append(f"{times[1] / times[0]:.0f}× the time for {work:.0f}× the work")
     if spaces[1] > WORST_SCALING * max(work * spaces[0], large.traffic):
         cliffs.append(f"workspace grows from {spaces[0]:,} to {spaces[1]:,} bytes")
@@ -123,8 +125,9 @@ def scaling_cliffs(site: Site, op: Operator, seconds: float) -> list[str]:
 
 def examine(benchmark: Benchmark, op: Operator, seconds: float) -> tuple[LayerResult, list[str]]:
     result = benchmark.measure(Layer("random", op))
-    site = benchmark.site
-    return result, speed_cliffs(result) + interface_cliffs(site, Case(op), seconds) + scaling_cliffs(site, op, seconds)
+    site, roofline = benchmark.site, benchmark.roofline
+    cliffs = speed_cliffs(result) + interface_cliffs(site, Case(op), seconds)
+    return result, cliffs + scaling_cliffs(site, roofline, op, seconds)
 
 
 def main() -> int:

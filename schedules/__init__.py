@@ -11,6 +11,7 @@ from tvmops.schedules.cpu.spaces import streaming
 from tvmops.schedules.cpu.spaces.base import Space
 from tvmops.schedules.cpu.spaces.channelwise import ChannelwiseSpace
 from tvmops.schedules.cpu.spaces.direct import DirectSpace
+from tvmops.schedules.cpu.spaces.dot import DotSpace
 from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
 from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
@@ -35,6 +36,7 @@ __all__ = [
 _SPACES: tuple[type[Space], ...] = (
     DirectSpace,
     ChannelwiseSpace,
+    DotSpace,
     WinogradSpace,
     PlanarSpace,
     SparseSpace,

@@ -73,7 +73,7 @@ class _Channelwise:
         def weight(tile: Expr, _row: Expr, _run: Expr, position: Expr, _vector: Expr, lane: Expr) -> Expr:
             return filters.weight(self._channel(tile, lane), *tap_at(op, reduction.depth, position), 0)
 
-        weights = pack_tiles(program, arithmetic, tiles, reduction, weight)
+        weights = pack_tiles(program, arithmetic, tiles.shape, reduction, weight)
         sweeps, covers = list(map(stage.let_all, self.sweeps)), list(map(stage.let_all, self.covers))
         # Loops over channels go inside the choice of a kind of tile, where the order allows.
         *outer, inner = ORDERS[self.knobs["order"]]

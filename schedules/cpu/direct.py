@@ -3,14 +3,15 @@
 from contextlib import ExitStack
 
 from tvmops.compute.arithmetic import arithmetic_for
-from tvmops.compute.convolution import FilterTile, Reader, finish_tile, start_with_padding, tile_sums
-from tvmops.compute.packing import Reduction
+from tvmops.compute.convolution import FilterTile, Reader, Total, finish_tile, start_with_padding, tile_sums
+from tvmops.compute.packing import Filters, Reduction
+from tvmops.compute.primitives import Tensor
 from tvmops.compute.staging import Placed
 from tvmops.compute.tiling import maximum, minimum
 from tvmops.ops import Convolution, FixedPoint, Image
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.cpu import readers, window
-from tvmops.schedules.cpu.crossing import Crossing
+from tvmops.schedules.cpu.crossing import Slot, crossed_start
 from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
@@ -26,14 +27,14 @@ _UNROLLED_STEPS = 32
 
 def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
     with working_in("NHWC", program) as (source, result):
-        _Direct(program, space, knobs, source, result).build()
+        Direct(program, space, knobs, source, result).build()
 
 
 def _one_row(image: Image) -> Image:
     return image._replace(batch=1, height=1, width=image.batch * image.pixels)
 
 
-class _Direct:
+class Direct:
     """A task is a block of filter tiles, over a block of one image's rows and of the tiles in those."""
 
     def __init__(self, program: Program, space: DirectSpace, knobs: Knobs, source: Placed, result: Placed) -> None:
@@ -78,13 +79,8 @@ class _Direct:
     def build(self) -> None:
         program, stage, tiles, arithmetic = self.program, self.stage, self.filter_tiles, self.arithmetic
         filters, table = prepare_filters(program, arithmetic, self.op.filters + (tiles.vectors + 1) * tiles.lanes)
-        weights = pack_filters(program, arithmetic, filters, tiles, self.reduction)
+        weights = self._pack(filters)
         view, first_group = self._stage_input() if self.is_staged else (self._input_in_place(), 0)
-        row_slots, tile_slots = self.blocks.rows.capacity, self.blocks.columns.capacity
-        crossing = Crossing(
-            program, tiles, self.reduction, weights, self.reduction.rows, row_slots * tile_slots, self.pixels
-        )
-        first = {name: first for name, (_, first) in self.ranges.items()}
 
         with ExitStack() as loops:
             at = {name: loops.enter_context(stage.loop(*self.ranges[name])) for name in ORDERS[self.knobs["order"]]}
@@ -92,17 +88,26 @@ class _Direct:
             first_channel = stage.let(tiles.first_channel(number))
             tile = FilterTile(arithmetic, tiles, self.reduction, weights, table, number, first_channel)
             read = self._reader(view, y, x, (tiles.first_group(number) - first_group) * self.op.group_inputs)
-            taps = readers.taps_within(stage, self.rows, y) if self.pads_in_place else (0, self.rows.taps)
-            start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
-            slot = (y - first["row"]) * tile_slots + at["tile"] - first["tile"]
-            start = crossing.start(stage, tile, read, start, 0, slot, first["filter"])
-            has_pairs = self.space.has_pairs(self.knobs)
-            sums = tile_sums(tile, self.pixels, read, start, taps, self.knobs["unroll"], self.space.by_lane, has_pairs)
+            total = self._sums(tile, read, at)
             origin, pitch = stage.let(self.result.image.offset(self.n, y, x, 0)), self.result.image.channel_stride
-            stored = finish_tile(
-                tile, self.pixels, lambda *i: sums[i], self.result.tensor, lambda i: origin + i * pitch
-            )
+            stored = finish_tile(tile, self.pixels, total, self.result.tensor, lambda i: origin + i * pitch)
             stage.emit(stored, self._tile_schedule())
+
+    def _pack(self, filters: Filters) -> Tensor:
+        return pack_filters(self.program, self.arithmetic, filters, self.filter_tiles, self.reduction)
+
+    def _sums(self, tile: FilterTile, read: Reader, at: dict[str, Extent]) -> Total:
+        """`at` has the index of each loop in `ORDERS`."""
+        taps = readers.taps_within(self.stage, self.rows, at["row"]) if self.pads_in_place else (0, self.rows.taps)
+        start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
+        if self.space.format.is_crossed:
+            first, across = {name: first for name, (_, first) in self.ranges.items()}, self.blocks.columns.capacity
+            number = (at["row"] - first["row"]) * across + at["tile"] - first["tile"]
+            slot = Slot(number, self.blocks.rows.capacity * across, first["filter"])
+            start = crossed_start(self.program, self.stage, tile, read, start, self.pixels, taps, slot)
+        has_pairs = self.space.has_pairs(self.knobs)
+        sums = tile_sums(tile, self.pixels, read, start, taps, self.knobs["unroll"], self.space.by_lane, has_pairs)
+        return lambda *index: sums[index]
 
     def _input_in_place(self) -> Window:
         return window.in_place(self.source, self.n, self.rows, self.columns)

@@ -47,12 +47,16 @@ def prepare_filters(
 
 
 def pack_tiles(
-    program: Program, arithmetic: Arithmetic, tiles: FilterTiles, reduction: Reduction, weight: Callable[..., Expr]
+    program: Program,
+    arithmetic: Arithmetic,
+    tiles: tuple[int, int, int],
+    reduction: Reduction,
+    weight: Callable[..., Expr],
 ) -> Tensor:
     """Packs the user's `weight(tile, row, run, position, vector, lane)`."""
     shape = packed_shape(arithmetic, tiles, reduction)
     packed = program.buffer("packed", "packed_weights", shape, arithmetic.format.weight_word)
-    stage = program.packing_stage("weights", tiles.number)
+    stage = program.packing_stage("weights", tiles[0])
     (tile,) = stage.position
     scatter = pack_weights(arithmetic, reduction, packed, tile, lambda *index: arithmetic.weight(weight(tile, *index)))
     stage.emit(scatter, serial)
@@ -69,4 +73,4 @@ def pack_filters(
         k = channel_of(tiles, tiles.first_channel(tile), vector, lane)
         return filters.weight(k, ky, run + position // inputs, position % inputs)
 
-    return pack_tiles(program, arithmetic, tiles, reduction, weight)
+    return pack_tiles(program, arithmetic, tiles.shape, reduction, weight)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 from tvm import te
 
-from tvmops.compute.im2col import bias_column, conversion_of, window_runs
+from tvmops.compute.im2col import bias_column, conversion_of, spilling_runs, window_runs
 from tvmops.compute.primitives import Expr
 from tvmops.compute.tiling import Blocks, Tiles, maximum, power_of_two_below
 from tvmops.compute.transpose import transpose_tile
 from tvmops.ops import Im2Col
 from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import window
-from tvmops.schedules.cpu.layouts import arguments, row_tiles, transposed_tile_shape
+from tvmops.schedules.cpu.layouts import Matrix, arguments, row_tiles, transpose_matrix, transposed_tile_shape
 from tvmops.schedules.cpu.planes import Planes, WordPacking
 from tvmops.schedules.cpu.spaces.base import Knobs
 from tvmops.schedules.cpu.spaces.facts import PlaneColumns, WindowAxis, as_one_row
@@ -57,6 +57,8 @@ class _Im2Col:
     def build(self) -> None:
         if self.op.layout == "NHWC":
             self._copy_runs()
+        elif self.op.is_pointwise:
+            self._transpose_in_place()
         else:
             self._transpose_planes()
 
@@ -75,11 +77,14 @@ class _Im2Col:
             view = window.in_place(self.source, self.n, rows.sweep, columns.sweep)
         runs = 1 if self.is_staged and view.column_step == op.group_inputs else op.kernel[1]
         length = op.group_inputs * op.kernel[1] // runs
-        tiles = Tiles(
-            length, power_of_two_below(min(length, self.program.target.vector_bytes // self.conversion.itemsize))
-        )
+        lanes = self.program.target.vector_bytes // self.conversion.itemsize
+        tiles = Tiles(length, power_of_two_below(min(length, lanes)))
+        # One wider move can replace two that overlap, since the next run overwrites what it spills.
+        spills = self.is_staged and tiles.may_overlap and length < lanes and op.kernel[0] * runs > 1
         sizes = {"row": op.kernel[0], "run": runs, "tile": tiles.number}
         rolled = [name for i, name in enumerate(sizes) if math.prod(list(sizes.values())[i:]) > _UNROLLED_VECTORS]
+
+        output = self.result.tensor
 
         with stage.loop(rows.count, rows.first) as y, stage.loop(op.groups) as group:
             with stage.loop(columns.count, columns.first) as x:
@@ -94,10 +99,24 @@ class _Im2Col:
                     return te.if_then_else(inside, value, self.conversion.padding)
 
                 destination = self._row_start(group, y, x)
-                stage.emit(
-                    window_runs(op.kernel[0], runs, tiles, element, self.result.tensor, destination), registers(rolled)
-                )
+                if spills:
+                    stage.emit(
+                        spilling_runs(op.kernel[0], runs, tiles, element, output, destination), registers(rolled)
+                    )
+                    last = destination + op.row_length - op.has_bias - length
+                    final = window_runs(1, 1, tiles, lambda *i: element(op.kernel[0] - 1, runs - 1, i[2]), output, last)
+                    stage.emit(final, registers())
+                else:
+                    stage.emit(window_runs(op.kernel[0], runs, tiles, element, output, destination), registers(rolled))
             self._append_bias(group, y)
+
+    def _transpose_in_place(self) -> None:
+        op, (tensor, image), (_, first, count) = self.op, self.source, self.columns
+        with self.stage.loop(op.groups) as group:
+            planes = Matrix(tensor, image.offset(self.n, 0, first, group * op.group_inputs), image.pixels)
+            rows = Matrix(self.result.tensor, self._row_start(group, 0, first), op.row_length)
+            transpose_matrix(self.program, self.stage, planes, op.group_inputs, Tiles(count, self.tiles.size), rows)
+            self._append_bias(group, 0)
 
     def _transpose_planes(self) -> None:
         op, program, stage, rows, columns = self.op, self.program, self.stage, self.rows, self.columns

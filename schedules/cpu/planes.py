@@ -97,4 +97,6 @@ class Planes:
         def value(first: Expr, lane: Expr, lanes: int) -> Expr:
             return self.word([self.conversion(element(start, first, lane, lanes)) for start in starts])
 
-        copy_any_run(self.stage, length, self.lanes, value, self.tensor, destination)
+        copy_any_run(
+            self.stage, length, self.lanes, value, self.tensor, destination, self.columns.outputs <= 2 * self.lanes
+        )

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from tvm import te, tirx
 
 from tvmops.compute.convolution import store_rows
-from tvmops.compute.pooling import across_lanes, mean, pass_sums, sum_types, with_tail
+from tvmops.compute.dot import across_lanes
+from tvmops.compute.pooling import mean, pass_sums, sum_types, with_tail
 from tvmops.compute.primitives import Expr, Scatter, Tensor, cast
 from tvmops.compute.tiling import Blocks, Tiles, maximum, minimum, power_of_two_below
 from tvmops.ops import GlobalAvgPool

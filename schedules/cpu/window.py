@@ -57,8 +57,13 @@ def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
     return Window(source.tensor, start, *steps)
 
 
-def copy_any_run(stage: Stage, length: Extent, lanes: int, value: RunValue, into: Tensor, start: Expr) -> None:
-    """Writes a run of `length` values to `into`, in vectors unless it is shorter than one."""
+def copy_any_run(
+    stage: Stage, length: Extent, lanes: int, value: RunValue, into: Tensor, start: Expr, is_often_short: bool = False
+) -> None:
+    """Writes a run of `length` values to `into`, in vectors.
+
+    A run that turns out shorter than one goes value by value, unless it `is_often_short`, which costs more code.
+    """
 
     def copy(count: Extent, size: int, first: Extent = 0) -> None:
         is_short = isinstance(count, int) and count <= 16
@@ -75,7 +80,15 @@ def copy_any_run(stage: Stage, length: Extent, lanes: int, value: RunValue, into
         copy(stage.let((length - 1) // lanes), lanes)
         copy(1, lanes, stage.let(length - lanes))
     with stage.otherwise():
-        copy(length, 1)
+        if not is_often_short:
+            copy(length, 1)
+            return
+        # Two pieces that overlap.
+        for size in (1 << power for power in range(lanes.bit_length() - 1)):
+            with stage.when(te.all(length >= size, length < 2 * size)):
+                copy(1, size)
+                if size > 1:
+                    copy(1, size, stage.let(length - size))
 
 
 def staged(
@@ -93,8 +106,10 @@ def staged(
     """Copies the task's part of the input, with its padding, to the thread's scratch."""
     image, pitch = source.image, stage.let(columns.layout.capacity * channels)
     line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels
-    # The last word of a run may pass the end, where it meets zero weights. So may the last pixel's partner.
-    size = rows.layout.capacity * columns.layout.capacity * channels + 8 + pixel_step * in_pairs
+    # A run's last load may pass the end, which is then ignored. So may the last pixel's partner.
+    size = (
+        rows.layout.capacity * columns.layout.capacity * channels + program.target.vector_bytes + pixel_step * in_pairs
+    )
     copy = program.buffer("scratch", "window", (size,), conversion.dtype)
     lanes = program.target.vector_bytes // conversion.itemsize
     width = stage.let(columns.layout.positions(columns.count))

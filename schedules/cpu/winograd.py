@@ -7,7 +7,7 @@ import numpy as np
 from tvm import te
 
 from tvmops.compute.arithmetic import arithmetic_for
-from tvmops.compute.convolution import FilterTile, finish_tile, tile_sums
+from tvmops.compute.convolution import FilterTile, Start, finish_tile, tile_sums
 from tvmops.compute.packing import Filters, Reduction, channel_of, pack_weights, packed_shape
 from tvmops.compute.primitives import Expr, Scatter, Tensor, cast, constant, select
 from tvmops.compute.staging import Placed
@@ -15,7 +15,7 @@ from tvmops.compute.tiling import FilterTiles, Tiles, maximum, minimum, unravel
 from tvmops.compute.winograd import transform_inputs, transform_products, transformed, unscaled
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import Extent, ceil_div, round_up
-from tvmops.schedules.cpu.crossing import Crossing
+from tvmops.schedules.cpu.crossing import Slot, crossed_start
 from tvmops.schedules.cpu.filters import prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.spaces.base import Knobs
@@ -58,7 +58,7 @@ class _Winograd:
         matrix = program.table("weight_transform", np.kron(self.down.weight, self.across.weight).astype(exact))
         shape: tuple[int, ...] = (self.space.phases * inputs, rows.taps * columns.taps, tiles.vectors, tiles.lanes)
         gathered = program.buffer("packed", "gathered_weights", shape, self.arithmetic.format.weight)
-        shape = packed_shape(self.arithmetic, tiles, self.reduction)
+        shape = packed_shape(self.arithmetic, tiles.shape, self.reduction)
         packed = program.buffer("packed", "packed_weights", shape, self.arithmetic.format.weight_word)
         stage = program.packing_stage("weights", tiles.number)
         (tile,) = stage.position
@@ -111,7 +111,8 @@ class _Winograd:
         inputs = program.buffer("scratch", "transformed_inputs", (self.points, input_pitch), format.operand)
         sums = program.buffer("scratch", "products", (self.points, _odd_lines(capacity * width, 4)), format.accumulator)
 
-        crossing = Crossing(program, tiles, self.reduction, weights, 1, self.points * blocks.capacity, pixels)
+        def zero(*_: Expr) -> Expr:
+            return self.arithmetic.zero
 
         def locate(slot: Extent) -> tuple[Extent, Extent, Extent]:
             n, down, across = map(stage.let, unravel(begin + slot, *grid))
@@ -130,8 +131,10 @@ class _Winograd:
                 def read(pixel: Expr, point: Expr, phase: Expr, element: Expr, fetch: Expr) -> Expr:
                     return fetch(inputs[point, (top + pixel) * row + phase * channels + channel + element])
 
-                place = (point, point * blocks.capacity + index - first, first_filter)
-                start = crossing.start(stage, tile, read, lambda *_: self.arithmetic.zero, *place)
+                start: Start = zero
+                if format.is_crossed:
+                    place = Slot(point * blocks.capacity + index - first, self.points * blocks.capacity, first_filter)
+                    start = crossed_start(program, stage, tile, read, zero, pixels, (point, 1), place)
                 total = tile_sums(tile, pixels, read, start, (point, 1), self.space.unroll, self.space.by_lane)
                 values = te.compute(total.shape, lambda *i: total[i], name="stored")
                 stored = Scatter(values, sums, lambda i, v, lane: (point, (top + i) * width + v * tiles.lanes + lane))

@@ -36,7 +36,7 @@ class Benchmark:
         self, site: Site, processes: Sequence[RivalProcess], log: LogPath | None, seconds: float, roofline: bool
     ) -> None:
         self.site, self._processes, self._log, self._seconds = site, processes, log, seconds
-        self._roofline = Roofline(site) if roofline else None
+        self.roofline = Roofline(site) if roofline else None
 
     def measure(self, layer: Layer) -> LayerResult:
         """Raises CheckError if our own kernel is wrong."""
@@ -54,7 +54,7 @@ class Benchmark:
                     times[process.name] = RivalTime(process.ask("kernel_seconds", call_seconds), *errors[process])
             except Unsupported as error:
                 declined[process.name] = str(error)
-        roof = self._roofline.roof(op) if self._roofline else None
+        roof = self.roofline.roof(op) if self.roofline else None
         return LayerResult(*layer, config, source, seconds, times, declined, roof, self._tuning_curve(op))
 
     def report(self, results: Iterable[LayerResult]) -> Report:

@@ -21,8 +21,8 @@ from tvmops.ops.geometry import Extent, ceil_div
 # tile's first group. It returns the result as an operand.
 Reader = Callable[[Expr, Expr, Expr, Expr, Callable[[Expr], Expr]], Expr]
 
-# start(pixel, vector, lane) is what a sum begins with.
-Start = Callable[[Expr, Expr, Expr], Expr]
+# What the sum of a (pixel, vector, lane) begins with, and what it ends as.
+Start = Total = Callable[[Expr, Expr, Expr], Expr]
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Start:
 def finish_tile(
     tile: FilterTile,
     pixels: int,
-    total: Callable[[Expr, Expr, Expr], Expr],
+    total: Total,
     output: Tensor,
     offset: Callable[[Expr], Expr],
     where: Callable[[Expr], Expr] | None = None,

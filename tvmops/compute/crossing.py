@@ -6,12 +6,14 @@ The inputs a and b, and their weights u and v, come from the two halves of a run
 u·v for all pixels, so both are summed apart, and a sum starts from less by that much. All is exact modulo 2^32.
 """
 
+from collections.abc import Callable
+
 from tvm import te
 
 from tvmops.compute.convolution import Reader
+from tvmops.compute.dot import dot_sums
 from tvmops.compute.packing import Reduction
-from tvmops.compute.pooling import across_lanes
-from tvmops.compute.primitives import Expr, Tensor, constant, dot, pick, reduce_axes, select
+from tvmops.compute.primitives import Expr, Tensor, dot, reduce_axes
 from tvmops.compute.tiling import Tiles, power_of_two_below
 
 
@@ -26,23 +28,12 @@ def weight_excess(weights: Tensor, reduction: Reduction, tile: Expr, rows: int) 
     return te.compute((reduction.rows // rows, *weights.shape[-2:]), total, name="weight_excess")
 
 
-def input_excess(
-    reduction: Reduction, pixels: int, read: Reader, first_row: Expr, rows: int, most_lanes: int
-) -> Tensor:
-    """a·b for a power of two of pixels that holds the tile's, as (vectors, lanes). Vectors run along the reduction."""
-    cover, depth = Tiles(reduction.steps, power_of_two_below(min(reduction.steps, most_lanes))), reduction.depth
-    row, run, chunk = axes = reduce_axes(row=rows, run=reduction.runs, chunk=cover.number)
+def input_excess(reduction: Reduction, pixels: int, read: Reader, rows: tuple[Expr, int], most_lanes: int) -> Tensor:
+    """a·b of each pixel, and of the last one again up to a power of two."""
+    cover = Tiles(reduction.steps, power_of_two_below(min(reduction.steps, most_lanes)))
 
-    def total(pixel: Expr, lane: Expr) -> Expr:
-        def words(step: Expr) -> Expr:
-            return read(pixel, first_row + row, run, step * depth, lambda at: pick(at, cover.size * depth, lane, depth))
+    def term(_member: Expr, _place: object, operand: Callable[..., Expr]) -> Expr:
+        return dot("int16", operand(), operand(reduction.steps))
 
-        first = cover.start(chunk + 0)
-        a, b = words(first), words(first + reduction.steps)
-        # Where the last vector overlaps its neighbour, those words are already counted.
-        a = select(first + lane >= chunk * cover.size, a, constant(0, a)) if cover.may_overlap else a
-        return te.sum(dot("int16", a, b), axis=axes)
-
-    sums = te.compute((pixels, cover.size), total, name="input_sums")
-    shape = (power_of_two_below(2 * pixels - 1), cover.size)
-    return across_lanes(te.compute(shape, lambda i, lane: sums[te.min(i, pixels - 1), lane], name="padded"), most_lanes)
+    total = dot_sums(reduction, rows, cover, (pixels, 1), read, term)
+    return te.compute((power_of_two_below(2 * pixels - 1),), lambda pixel: total(pixel, 0), name="input_excess")

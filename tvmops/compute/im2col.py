@@ -30,6 +30,18 @@ def window_runs(
     return Scatter(te.compute((rows, runs, tiles.number, tiles.size), value, name="window"), output, place)
 
 
+def spilling_runs(
+    rows: int, runs: int, tiles: Tiles, element: Callable[[Expr, Expr, Expr], Expr], output: Tensor, start: Expr
+) -> Scatter:
+    """All but the last of `window_runs`, in order, each as one vector of twice the tiles' size."""
+    values = te.compute((rows, runs, 2 * tiles.size), lambda row, run, lane: element(row, run, lane), name="window")
+
+    def place(row: Expr, run: Expr, lane: Expr) -> tuple[Expr]:
+        return (start + (row * runs + run) * tiles.extent + lane,)
+
+    return Scatter(values, output, place, lambda row, run, _: row * runs + run < rows * runs - 1)
+
+
 def bias_column(op: Im2Col, count: Extent, output: Tensor, start: Expr) -> Scatter:
     """The 1 that ends each of `count` rows. Fixed point has a real 1, or its largest value if it lacks that."""
     one = min(1 << op.quant.fractional_bits, np.iinfo(op.dtype).max) if isinstance(op.quant, FixedPoint) else 1

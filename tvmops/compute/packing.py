@@ -63,9 +63,10 @@ def channel_of(tiles: FilterTiles, first_channel: Expr, vector: Expr, lane: Expr
     return first_channel + te.min(vector * tiles.lanes + lane, tiles.width - 1)
 
 
-def packed_shape(arithmetic: Arithmetic, tiles: FilterTiles, reduction: Reduction) -> tuple[int, ...]:
-    vectors = tiles.vectors + arithmetic.needs_input_sums
-    return tiles.number, reduction.rows, reduction.runs, reduction.words, vectors, tiles.lanes
+def packed_shape(arithmetic: Arithmetic, tiles: tuple[int, int, int], reduction: Reduction) -> tuple[int, ...]:
+    """For `tiles`, given as (number, vectors, lanes)."""
+    number, vectors, lanes = tiles
+    return number, reduction.rows, reduction.runs, reduction.words, vectors + arithmetic.needs_input_sums, lanes
 
 
 def pack_weights(

@@ -7,7 +7,7 @@ from tvm import te, tirx
 
 from tvmops.compute.activations import activate
 from tvmops.compute.arithmetic import requantizer
-from tvmops.compute.primitives import Expr, Tensor, cast, constant, pick, select
+from tvmops.compute.primitives import Expr, Tensor, cast, constant, select
 from tvmops.ops import GlobalAvgPool, Quant
 from tvmops.ops.geometry import Extent
 
@@ -44,26 +44,6 @@ def with_tail(sums: Tensor, fresh: Extent, dtype: str, element: Callable[[Expr, 
         return cast(sums[vector, lane] + select(lane >= lanes - fresh, value, constant(0, value)), dtype)
 
     return te.compute(sums.shape, total, name="with_tail")
-
-
-def across_lanes(sums: Tensor, most_lanes: int) -> Tensor:
-    """The total of each vector, as (vectors, lanes) again. Each round adds neighbouring lanes of two vectors."""
-    count, width = (int(extent) for extent in sums.shape)
-
-    def halved(source: Tensor, size: int) -> Tensor:
-        lanes = min(size, most_lanes)
-
-        def total(vector: Expr, lane: Expr) -> Expr:
-            start, pitch = vector * (2 * lanes), source.shape[1]
-            even, odd = (pick(source[start // pitch, start % pitch], 2 * lanes, 2 * lane + side) for side in range(2))
-            return even + odd
-
-        return te.compute((size // lanes, lanes), total, name=f"halved{size}")
-
-    while width > 1:
-        width //= 2
-        sums = halved(sums, count * width)
-    return sums
 
 
 def mean(op: GlobalAvgPool, total: Expr, pixels: Extent, wide: str) -> Expr:

@@ -148,6 +148,10 @@ class FilterTiles:
     def number(self) -> int:
         return self.cover.number * (1 if self.spans_groups else self.groups)
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.number, self.vectors, self.lanes
+
     def blocks(self, limit: int) -> Blocks:
         if self.spans_groups or self.groups == 1:
             return self.cover.blocks(limit)

@@ -76,7 +76,7 @@ class ChannelwiseSpace(Space):
     def applies(cls, op: Operator, target: Target) -> bool:
         if not isinstance(op, Convolution) or not op.group_inputs == op.group_outputs == 1:
             return False
-        if not 1 < math.prod(op.kernel) <= _MOST_TAPS:
+        if math.prod(op.kernel) > _MOST_TAPS:
             return False
         if op.is_float:
             return op.filters >= target.lanes

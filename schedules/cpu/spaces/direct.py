@@ -46,6 +46,7 @@ class DirectSpace(ChannelSpace):
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.4,
         "additions": 0.17,
+        "crossed": 0.13,
         "tall": 0.16,
         "exposed": 0.61,
         "crowded": 0.15,

@@ -91,7 +91,7 @@ def product_amounts(format: Format, target: Target, steps: float, sums: int, loa
     additions = 0 if in_flight else 8 if format in formats.FIXED.values() else 1
     return {
         "products": steps * products,
-        "additions": steps * products * additions,
+        "crossed" if format.is_crossed else "additions": steps * products * additions,
         "loads": steps * loads,
         "stalls": steps * (max(products, loads, in_flight) - products),
         "tight": steps * max(in_flight + 2 - products, 0) * (in_flight > 0),

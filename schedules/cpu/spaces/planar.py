@@ -43,6 +43,7 @@ class PlanarSpace(Space):
         "results": 0.89,
         "staged": 0.015,
         "staged_rows": 1.1,
+        "shuffled": 1,
         "scattered": 0.015,
         "l2": 0.0077,
         "l3": 0.0053,
@@ -151,6 +152,7 @@ class PlanarSpace(Space):
         copies = regions * (op.group_count if op.group_count > 1 else filter_blocks.number)
         amounts["staged"] = knobs["staged"] * copies * window * columns.stride
         amounts["staged_rows"] = knobs["staged"] * copies * lines
+        amounts["shuffled"] = amounts["staged_rows"] * ceil_div(layout.length, self.lanes) * (columns.stride > 1)
         weights = math.prod(op.weight_shape) * self.format.operand_bytes
         self.read(amounts, self.traffic, self.traffic)
         self.read(amounts, weights * (regions - 1), weights / filter_blocks.number + window)

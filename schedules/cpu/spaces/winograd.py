@@ -74,6 +74,7 @@ class WinogradSpace(ChannelSpace):
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.38,
         "additions": 0.16,
+        "crossed": 0.13,
         "tall": 0.38,
         "exposed": 1,
         "scattered": 0.3,
