@@ -21,6 +21,11 @@ class Prefetch(NamedTuple):
     distances: Sequence[int]
 
 
+def prefetch_of(load: Expr) -> Any:
+    read, keep, data = 0, 3, 1
+    return tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", tirx.address_of(load), read, keep, data))
+
+
 class Skew(NamedTuple):
     """`axis` and the next one are the outputs and taps of `sweep`, and run in order of the input that they read.
 

@@ -1,7 +1,7 @@
 """A kernel under construction: its buffers, and stages whose loops enclose scheduled TE tiles."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from tvmops.compute.tiling import Blocks, Tiles, maximum, unravel
 from tvmops.ops import Operator, Sweep
 from tvmops.ops.base import MAX_ELEMENTS
 from tvmops.ops.geometry import Extent
-from tvmops.schedules.nests import Schedule, lower_nest
+from tvmops.schedules.nests import Schedule, lower_nest, prefetch_of
 from tvmops.targets import Target
 
 Statement = Any
@@ -73,9 +73,17 @@ class Stage:
 
     def load(self, tensor: Tensor, index: Expr) -> Expr:
         """An int32 from memory, for use as an index or an extent."""
-        buffer = tirx.decl_buffer((MAX_ELEMENTS,), "int32", tensor.op.name)
+        return self.let(tirx.BufferLoad(self._declare(tensor), [index]))
+
+    def prefetch(self, tensor: Tensor, indices: Iterable[Expr]) -> None:
+        """Asks for the cache lines of some elements, which need not exist."""
+        buffer = self._declare(tensor)
+        self._bodies[-1] += [prefetch_of(tirx.BufferLoad(buffer, [index])) for index in indices]
+
+    def _declare(self, tensor: Tensor) -> Any:
+        buffer = tirx.decl_buffer((MAX_ELEMENTS,), tensor.dtype, tensor.op.name)
         self._bodies[-1].append(tirx.DeclBuffer(buffer, data=self._pointer(tensor)))
-        return self.let(tirx.BufferLoad(buffer, [index]))
+        return buffer
 
     @contextmanager
     def _scope(self, wrap: Callable[[Statement], Statement]) -> Iterator[None]:

@@ -9,20 +9,22 @@ from tvmops.compute.primitives import Tensor
 from tvmops.compute.staging import Placed
 from tvmops.compute.tiling import maximum, minimum
 from tvmops.ops import Convolution, FixedPoint, Image
-from tvmops.ops.geometry import Extent
+from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import readers, window
 from tvmops.schedules.cpu.crossing import Slot, crossed_start
 from tvmops.schedules.cpu.filters import pack_filters, prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
-from tvmops.schedules.cpu.spaces.base import Knobs
+from tvmops.schedules.cpu.spaces.base import L3_BYTES, Knobs
 from tvmops.schedules.cpu.spaces.direct import ORDERS, DirectSpace
 from tvmops.schedules.cpu.spaces.facts import as_one_row
 from tvmops.schedules.cpu.window import Stretch, Window
 from tvmops.schedules.nests import Schedule, Skew, registers
 from tvmops.schedules.program import Program
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 # The most steps of a reduction that are unrolled across a row of taps.
 _UNROLLED_STEPS = 32
+_PREFETCH_BYTES = 4096
 
 
 def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
@@ -90,8 +92,18 @@ class Direct:
             read = self._reader(view, y, x, (tiles.first_group(number) - first_group) * self.op.group_inputs)
             total = self._sums(tile, read, at)
             origin, pitch = stage.let(self.result.image.offset(self.n, y, x, 0)), self.result.image.channel_stride
+            self._prefetch_output(origin + first_channel)
             stored = finish_tile(tile, self.pixels, total, self.result.tensor, lambda i: origin + i * pitch)
             stage.emit(stored, self._tile_schedule())
+
+    def _prefetch_output(self, start: Extent) -> None:
+        """An output that outgrows the caches is written in stretches too short for the CPU to predict."""
+        itemsize, pitch = self.space.itemsize, self.result.image.channel_stride
+        if self.op.group_count == 1 and self.op.output.size * itemsize > L3_BYTES:
+            ahead = max(self.pixels, ceil_div(_PREFETCH_BYTES, pitch * itemsize))
+            lines = range(0, self.filter_tiles.width, CACHE_LINE_BYTES // itemsize)
+            indices = (start + (ahead + pixel) * pitch + line for pixel in range(self.pixels) for line in lines)
+            self.stage.prefetch(self.result.tensor, indices)
 
     def _pack(self, filters: Filters) -> Tensor:
         return pack_filters(self.program, self.arithmetic, filters, self.filter_tiles, self.reduction)

@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmops.compute.primitives import Expr, dtype_of, retyped
-from tvmops.schedules.nests import PIN, PREFETCH, SKEW
+from tvmops.schedules.nests import PIN, PREFETCH, SKEW, prefetch_of
 from tvmops.targets import Target
 
 
@@ -106,11 +106,7 @@ def insert_prefetches(body: Any, _target: Target) -> Any:
         tvm_ffi.structural_walk(loop.body, [(tirx.For, inner.append), (ir.TensorLoad, loads.append)])
         load = next(load for load in loads if load.source.name == name)
         index = load.indices[0].base if isinstance(load.indices[0], tirx.Ramp) else load.indices[0]
-        addresses = (tirx.address_of(tirx.BufferLoad(load.source, [index + distance])) for distance in distances)
-        read, keep, data = 0, 3, 1
-        calls = [
-            tirx.Evaluate(tirx.call_llvm_intrin("void", "llvm.prefetch", at, read, keep, data)) for at in addresses
-        ]
+        calls = [prefetch_of(tirx.BufferLoad(load.source, [index + distance])) for distance in distances]
         hints = calls[0] if len(calls) == 1 else tirx.SeqStmt(calls)
         for nested in inner:
             hints = _once(nested, 0, hints)

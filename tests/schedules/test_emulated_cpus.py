@@ -29,6 +29,6 @@ def test_a_sample_of_the_precommit_suites_and_of_random_configs(cpu, count):
 
 def test_packing_survives_llvms_merging_of_armv7_stores():
     op = Conv2d((1, 2, 7, 27), out_channels=27, groups=27, kernel=3, stride=2, padding=(0, 1, 1, 1))
-    config = next(config for config in configs(op, "cortex-a7") if config["vectors"] == 2)
+    config = next(config for config in configs(op, "cortex-a7") if ("vectors", 2) in config.knobs)
     with emulator("cortex-a7") as device:
         tester_for(op).test("cortex-a7", device, config=config)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tvmops import Conv2d, DepthwiseConv2d
+from tvmops import Conv2d, DepthwiseConv2d, configs
 from tvmops.codegen.lowering import describe
 from tvmops.schedules import default_config
 from tvmops.targets import get_target
@@ -48,7 +48,9 @@ def inner_loop(cpu, layer, dtype):
     """The loop that is densest in the expected multiply, and those multiplies."""
     op, target = LAYERS[layer](dtype), get_target(cpu)
     multiply = MULTIPLIES[cpu][0 if dtype == "float32" else 2 if layer == "depthwise" else 1]
-    assembly = describe(op, target, default_config(op, target, 1), "asm")
+    # Channelwise tiles have no inner loop, and the fastest keep some weights on the stack.
+    config = next(config for config in configs(op, target) if config.algorithm != "channelwise")
+    assembly = describe(op, target, config, "asm")
     found = [(loop, [line for line in loop if line.startswith(multiply)]) for loop in loops_of(assembly)]
     return max(found, key=lambda pair: len(pair[1]) / len(pair[0]))
 
@@ -61,6 +63,15 @@ def test_the_expected_multiply_is_there_and_no_sum_spills(cpu, layer, dtype):
     assert len(multiplies) >= 6
     stores = r"v?mov\w+\s+%[xyz]mm\d+, -?\d*\(%rsp|(str|stp|stur)\s+q.*\[(sp|x29)|vst[mr]"
     assert not [line for line in loop if re.match(stores, line)]
+
+
+@pytest.mark.parametrize("cpu", [cpu for cpu in MULTIPLIES if get_target(cpu).arch == "x86_64"])
+def test_int8_depthwise_multiplies_two_taps_at_once_without_crossing_lanes(cpu):
+    op, target = LAYERS["depthwise"]("int8"), get_target(cpu)
+    assembly = describe(op, target, default_config(op, target, 1), "asm")
+    lines = [line for loop in loops_of(assembly) for line in loop]
+    assert sum(line.startswith(MULTIPLIES[cpu][1]) for line in lines) >= 20
+    assert not [line for line in lines if line.startswith(("vpermd", "vpermw", "vpermt2w", "vpermi2w"))]
 
 
 def mca(cpu, instructions):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from tvm import te, tirx
 
-from tvmops import Conv2d, GlobalAvgPool, Quant, configs, schedules
+from tvmops import Conv2d, DepthwiseConv2d, GlobalAvgPool, Quant, configs, schedules
 from tvmops.codegen import lowering
 from tvmops.compute.primitives import cast, lanes_in
 from tvmops.schedules.cpu import x86
@@ -67,6 +67,8 @@ def operators():
     quant = Quant(input_zero_point=7, weight_zero_point=3, output_zero_point=9, output_scale=900)
     for dtype in "int8", "uint8":
         yield Conv2d((1, 9, 11, 23), out_channels=37, kernel=3, padding=1, dtype=dtype, quant=quant)
+    yield DepthwiseConv2d((1, 9, 11, 37), kernel=3, padding=1, dtype="uint8", quant=quant)
+    yield Conv2d((1, 5, 6, 75), out_channels=3, kernel=(1, 3), dtype="int8", quant=Quant(output_scale=700))
     yield Conv2d((1, 20, 9, 11), out_channels=19, kernel=1, dtype="int8", layout="NCHW", quant=Quant(output_scale=700))
     yield GlobalAvgPool((2, 40, 7, 9), layout="NCHW", dtype="uint8", quant=Quant(rounding="rndna"))
 

@@ -115,9 +115,11 @@ class Space(ABC):
         """Each level, and the capacity of the one before it."""
         return ("l2", self.target.l1_bytes), ("l3", self.target.l2_bytes), ("memory", L3_BYTES)
 
-    def transposed_bytes(self, layout: str) -> int:
+    def transposed_bytes(self, layout: str) -> float:
+        """Narrower elements count for more, since they take more rounds of shuffles."""
         images = (self.op.input, self.op.output)
-        return sum(math.prod(image.shape) for image in images if needs_transpose(image, layout)) * self.itemsize
+        elements = sum(math.prod(image.shape) for image in images if needs_transpose(image, layout))
+        return elements * math.sqrt(4 * self.itemsize)
 
 
 def _merged(options: Iterable[Knobs]) -> Knobs:

@@ -19,10 +19,11 @@ from tvmops.compute.tiling import Blocks, FilterTiles, Tiles, power_of_two_below
 from tvmops.ops import Convolution, Operator, Quant, Sweep
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu.spaces.base import Knobs, Space, Work, doublings, is_distinct, options, pixel_blocks
+from tvmops.schedules.cpu.spaces.facts import spare_registers
 from tvmops.targets import Target
 
 # Past these, the unrolled tile takes too long to compile.
-_MOST_TAPS, _MOST_PRODUCTS, _MOST_PEELED_PRODUCTS = 81, 420, 1400
+_MOST_TAPS, _MOST_PRODUCTS, _MOST_PEELED_PRODUCTS = 81, 420, 2000
 _MOST_BORDER_TILES = 4
 
 
@@ -54,22 +55,22 @@ class ChannelwiseSpace(Space):
     algorithm = "channelwise"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.4,
-        "pairs": 0.55,
-        "loads": 0.1,
-        "conversions": 0.2,
-        "spills": 0.3,
-        "stalls": 0.1,
-        "edges": 0.28,
-        "tiles": 2,
-        "results": 0.45,
-        "narrowed": 1.1,
-        "scattered": 0.003,
-        "l2": 0.0032,
-        "l3": 0.019,
+        "products": 0.56,
+        "pairs": 0.82,
+        "loads": 0.053,
+        "conversions": 0.15,
+        "spills": 0.11,
+        "stalls": 0.06,
+        "edges": 0.11,
+        "tiles": 1.3,
+        "results": 0.14,
+        "narrowed": 1.9,
+        "scattered": 0.016,
+        "l2": 0.0027,
+        "l3": 0.0087,
         "memory": 0.15,
         "transposed": 0.15,
-        "tasks": 20,
+        "tasks": 8.1,
     }
 
     @classmethod
@@ -102,23 +103,35 @@ class ChannelwiseSpace(Space):
     def filter_blocks(self, knobs: Knobs) -> Blocks:
         return self.filter_tiles.blocks(ceil_div(self.filter_tiles.number, knobs["filter_blocks"]))
 
+    def _spills(self, rows: int, pixels: int) -> int:
+        """The registers that a tile lacks, to hold its sums, the weights that are to be used again, and an input."""
+        down, across = self.op.sweeps
+        weights = min((rows - 1) * down.stride + 1, down.taps) * across.taps
+        held = (rows * pixels + weights + 1) * self._registers_per_sum
+        # On AArch64 nothing pins the order, and LLVM loads ahead.
+        held += 8 * (self.target.arch == "aarch64")
+        return max(-spare_registers(self.format, self.target, 0, 0, held), 0)
+
     def _register_tiles(self) -> list[Knobs]:
         (rows, columns), taps = self.op.sweeps, math.prod(self.op.kernel)
         shares_rows = self.format.depth == 1 and rows.dilation == 1 and rows.taps > rows.stride
         most = min((self.target.registers - 2) // self._registers_per_sum, _MOST_PRODUCTS // taps)
+        # Where a multiply can take a spilled weight from memory, a few spills cost little.
+        most_spills = 5 * (self.target.arch == "x86_64" and self.target.lanes > 4)
         tiles = [
             {"rows": height, "pixels": width, "peeled": peeled}
             for height in range(min(rows.outputs, 4 if shares_rows else 1), 0, -1)
             for width in range(min(columns.outputs, most // height, 8), 0, -1)
             for peeled in (0, 1)
-            if width > 1 or columns.outputs == 1
+            if (width > 1 or columns.outputs == 1) and (height == 1 or self._spills(height, width) <= most_spills)
         ]
         return [tile for tile in tiles if not tile["peeled"] or self._can_peel(tile)]
 
     def _can_peel(self, tile: Knobs) -> bool:
         kinds = list(map(tile_kinds, self.op.sweeps, (tile["rows"], tile["pixels"])))
         outputs = math.prod(sum(kind.outputs for kind in each) for each in kinds)
-        return 0 < outputs * self.op.reduction <= _MOST_PEELED_PRODUCTS and math.prod(map(len, kinds)) > 1
+        products = outputs * self.op.reduction * (1 if self.op.is_float else 1.4)
+        return 0 < products <= _MOST_PEELED_PRODUCTS and math.prod(map(len, kinds)) > 1
 
     def _useful_share(self, knobs: Knobs) -> tuple[float, float]:
         """The shares of whole tiles' outputs, and of their products, that are computed."""
@@ -156,7 +169,6 @@ class ChannelwiseSpace(Space):
         tiles = op.input.batch * down.number * across.number * self.filter_tiles.number
         sums, words = down.size * across.size * width, ceil_div(op.reduction, depth)
         lines, span = (min(axis.span(n), axis.taps * n) for axis, n in ((rows, down.size), (columns, across.size)))
-        held = min(down.size, ceil_div(rows.taps, rows.stride)) * columns.taps * width
         results, products = (tiles * sums * share for share in self._useful_share(knobs))
         checks = 0 if knobs["peeled"] else lines * (op.pads[1] + op.pads[3]) + span * (op.pads[0] + op.pads[2])
         amounts: dict[str, float] = {
@@ -164,7 +176,7 @@ class ChannelwiseSpace(Space):
             "pairs": products * words * (depth > 1),
             "loads": tiles * (lines * span + words * width),
             "conversions": tiles * lines * span * (self.format.operand != op.dtype),
-            "spills": tiles * rows.taps * max(sums + held + 2 * depth - 1 - self.target.registers, 0),
+            "spills": tiles * rows.taps * self._spills(down.size, across.size) * (4 if op.is_float else 1),
             "stalls": tiles * words * max(8 - sums, 0),
             "edges": tiles * checks,
             "tiles": tiles,

@@ -15,11 +15,13 @@ from tvmops.schedules.cpu.spaces.direct import DirectSpace
 from tvmops.schedules.cpu.spaces.facts import format_for, lanes_of, product_amounts
 from tvmops.targets import Target
 
+_OWN_CYCLES = {"loads": 0.15, "results": 2.3, "narrowed": 0.54, "pixels": 1.8}
+
 
 class DotSpace(DirectSpace):
     algorithm = "dot"
     version = 1
-    CYCLES: ClassVar[dict[str, float]] = DirectSpace.CYCLES | {"results": 1.2, "narrowed": 0.3, "pixels": 2.5}
+    CYCLES: ClassVar[dict[str, float]] = DirectSpace.CYCLES | _OWN_CYCLES
     by_lane = has_narrow_groups = False
 
     @classmethod

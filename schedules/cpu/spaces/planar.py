@@ -34,22 +34,22 @@ class PlanarSpace(Space):
     algorithm = "planar"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.48,
-        "additions": 0.23,
-        "loads": 0.084,
-        "stalls": 0.07,
-        "tight": 0.017,
-        "tiles": 8.1,
-        "results": 0.89,
-        "staged": 0.015,
-        "staged_rows": 1.1,
-        "shuffled": 1,
-        "scattered": 0.015,
-        "l2": 0.0077,
-        "l3": 0.0053,
+        "products": 0.51,
+        "additions": 0.21,
+        "loads": 0.1,
+        "stalls": 0.16,
+        "tight": 0.02,
+        "tiles": 1.1,
+        "results": 0.85,
+        "staged": 0.025,
+        "staged_rows": 0.67,
+        "shuffled": 0.15,
+        "scattered": 0.0052,
+        "l2": 0.007,
+        "l3": 0.0085,
         "memory": 0.15,
-        "transposed": 0.12,
-        "tasks": 96,
+        "transposed": 0.22,
+        "tasks": 95,
     }
 
     @classmethod
