@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["support.boards", "support.gpus"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):

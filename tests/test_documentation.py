@@ -5,23 +5,42 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks" / "README.md"]
-# Their examples need a GPU, a board, or many minutes.
-NOT_RUN = {"gpu.md", "devices.md", "performance.md"}
-NEEDS_MORE = re.compile(r"ssh://|--device qemu|--suite|soak|mobilenet_v2|^(make|pip|sudo) ")
+# Installations, servers on a real network, and the long runs that have tests of their own.
+NOT_RUN = re.compile(r"^(make|pip|sudo) |rpc|soak|MODEL\.\.\.")
+# What stands in for a board, a GPU, a large workload and a long wait.
+STAND_INS = {
+    r"ssh://pi@board": "ssh://board",
+    r"scp build/demo .*": "qemu-aarch64 -cpu max build/demo",
+    r"cuda:sm_90": "opencl:cpu",
+    r"--cpus \S+": f"--cpus {min(os.sched_getaffinity(0))}",
+    r"mobilenet_v2( \w+)*": "examples/demo.toml",
+    r"--budget \d+m": "--budget 10s",
+    r"--sample \d+": "",
+    r"validate (?=--(suite|target))": "validate --suite precommit --sample 3 ",
+    r"--bundle (\S+)": r"--bundle \1 --candidates 2",
+    r"--chart docs/": "--chart ",
+}
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    """Also those inside a list."""
+    found = re.findall(rf"^( *)```{language}\n(.*?)^\1```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [textwrap.dedent(block) for _, block in found]
 
 
 def commands(page):
-    return [line for block in blocks(page, "sh") for line in block.splitlines() if not NEEDS_MORE.search(line)]
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
+    script = "\n".join(line for line in lines if not NOT_RUN.search(line))
+    for pattern, stand_in in STAND_INS.items():
+        script = re.sub(pattern, stand_in, script)
+    return script
 
 
 def name_of(page):
@@ -29,18 +48,17 @@ def name_of(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if page.name not in NOT_RUN and (blocks(page, "python") or commands(page))],
-    ids=name_of,
-)
-def test_examples_run(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") or commands(page)], ids=name_of)
+def test_examples_run(page, tmp_path, request):
+    script = commands(page)
+    if "ssh://" in script:
+        request.getfixturevalue("board")()
+    if "opencl" in script:
+        request.getfixturevalue("opencl")
+    for folder in "examples", "benchmarks":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for command in (
-        ["bash", "-ec", "\n".join(commands(page))],
-        [sys.executable, "-c", "\n".join(blocks(page, "python"))],
-    ):
+    for command in ["bash", "-exc", script], [sys.executable, "-c", "\n".join(blocks(page, "python"))]:
         result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, result.stdout + result.stderr
 

@@ -9,7 +9,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, bits_of, constant, dtype_of, lanes_in
+from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, bits_of, constant, dtype_of, lanes_in, with_named
 from tvmops.compute.tiling import power_of_two_below
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.cpu import arm, lookups, x86
@@ -34,20 +34,11 @@ def _primitive(node: Expr) -> str | None:
     return None
 
 
-def _with_named(arguments: list[Expr], body: Callable[..., Expr]) -> Expr:
-    """`body` may use an argument several times without copying its expression."""
-    names = [value if isinstance(value, tirx.Broadcast) else tirx.Var("argument", value.ty) for value in arguments]
-    result = body(*names)
-    for name, value in zip(names, arguments, strict=True):
-        result = result if name is value else tirx.Let(name, value, result)
-    return result
-
-
 def _by_register(arguments: list[Expr], lanes: int, body: Callable[..., Expr]) -> Expr:
     """Applies `body` to each register of vectors that fill several."""
     total = lanes_in(arguments[0])
     if total <= lanes or total % lanes:
-        return _with_named(arguments, body)
+        return with_named(arguments, body)
 
     def part(value: Expr, first: int) -> Expr:
         if isinstance(value, tirx.Broadcast):
@@ -55,10 +46,10 @@ def _by_register(arguments: list[Expr], lanes: int, body: Callable[..., Expr]) -
         return tirx.Shuffle([value], list(range(first, first + lanes)))
 
     def joined(*values: Expr) -> Expr:
-        parts = [_with_named([part(value, first) for value in values], body) for first in range(0, total, lanes)]
+        parts = [with_named([part(value, first) for value in values], body) for first in range(0, total, lanes)]
         return tirx.Shuffle(parts, list(range(total)))
 
-    return _with_named(arguments, joined)
+    return with_named(arguments, joined)
 
 
 def select_instructions(body: Any, target: Target) -> Any:
@@ -76,7 +67,7 @@ def select_instructions(body: Any, target: Target) -> Any:
         if name in _WHOLE and name not in instructions:
             return MEANINGS[name](*node.args)
         if name == "lookup":
-            return _with_named([node.args[0]], lambda index: lookups.lookup(target, index, *list(node.args)[1:]))
+            return with_named([node.args[0]], lambda index: lookups.lookup(target, index, *list(node.args)[1:]))
         if name not in MEANINGS or name.startswith("dot_"):
             return node
         return _by_register(list(node.args), target.lanes, lambda *arguments: lower(name, MEANINGS[name], *arguments))

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 from tvm import tirx
 
-from tvmops.compute.primitives import Expr, lanes_in
+from tvmops.compute.primitives import Expr, lanes_in, with_named
 from tvmops.ops.geometry import ceil_div
 from tvmops.targets import Target
 
@@ -21,8 +21,7 @@ def lookup(target: Target, index: Expr, *words: Expr) -> Expr:
     for first in range(0, lanes, width):
         taken = [min(first + lane, lanes - 1) for lane in range(width)]
         part = tirx.Shuffle([index] * ceil_div(width, lanes), taken) if lanes > 1 else tirx.Broadcast(index, width)
-        name = tirx.Var("index", part.ty)
-        parts.append(tirx.Let(name, part, shuffles(name, table)))
+        parts.append(with_named([part], lambda name: shuffles(name, table)))
     return tirx.Shuffle(parts, list(range(lanes)))
 
 

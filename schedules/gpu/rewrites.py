@@ -9,7 +9,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, dtype_of
+from tvmops.compute.primitives import MEANINGS, PREFIX, Expr, dtype_of, with_named
 from tvmops.schedules.gpu.kernel import Kernel, elements
 
 # Each API gives these their meaning. float16 is held as its bits, so no device needs a half type.
@@ -128,10 +128,6 @@ def lower_primitives(body: Any, instructions: Mapping[str, Callable[..., Expr]],
         if name == "select":
             return MEANINGS[name](*node.args)
         # The other meanings use an argument several times.
-        names = [value if isinstance(value, tirx.Broadcast) else tirx.Var("argument", value.ty) for value in node.args]
-        result = MEANINGS[name](*names)
-        for variable, value in zip(names, node.args, strict=True):
-            result = result if isinstance(value, tirx.Broadcast) else tirx.Let(variable, value, result)
-        return result
+        return with_named(list(node.args), MEANINGS[name])
 
     return tvm_ffi.structural_map(tvm_ffi.structural_map(body, (ir.Call, call)), (ir.Call, reinterpret))

@@ -13,12 +13,14 @@
 
 static float *input, *weights, *bias, expected[NET_GIVEN_OUTPUT_ELEMENTS];
 
+static int own_threads; /* an emulator has some */
+
 static int running_threads(void) {
   int entries = 0;
   DIR *folder = opendir("/proc/self/task");
   while (readdir(folder)) entries++;
   closedir(folder);
-  return entries - 2;
+  return entries - 2 - own_threads;
 }
 
 static void run_and_compare(net_given *handle, int runs) {
@@ -149,6 +151,7 @@ static void idle(void) {
 }
 
 int main(int count, char **arguments) {
+  own_threads = running_threads() - 1;
   input = read_file("input"), weights = read_file("weights"), bias = read_file("bias");
   net_given *handle;
   int status = net_given_create(&handle, weights, bias, 1);

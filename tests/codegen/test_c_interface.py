@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tvmops
-from tvmops.codegen import export as exporting
+from tvmops.codegen import workers
 from tvmops.codegen.library import build_support
 from tvmops.codegen.status import constants_header
 from tvmops.codegen.toolchain import C_SOURCES, find_toolchain
@@ -148,9 +148,20 @@ def test_a_library_checks_the_cpu_and_picks_among_its_targets(sh, cross, tmp_pat
         check_output(tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["cortex-a53", "cortex-a7"])
+def test_forks_and_idle_threads_on_arm(sh, cross, tmp_path, target):
+    cc, emulator = cross(target)
+    export_net(tmp_path, target=target)
+    sh(*cc, *STRICT, HERE / "client.c", "-I.", "libnet.a", "-o", "client", cwd=tmp_path)
+    parts = ["errors", "small_stacks", "forked", "idle"]
+    assert sorted(sh(*emulator, "./client", *parts, cwd=tmp_path).split()) == sorted(parts)
+    check_output(tmp_path)
+
+
 def test_a_long_list_is_compiled_by_workers(monkeypatch, sh, tmp_path):
-    monkeypatch.setattr(exporting, "_WORTH_A_POOL", 2)
-    monkeypatch.setattr(exporting, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "_WORTH_A_POOL", 2)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     export_net(tmp_path)
     sh("cc", HERE / "client.c", "-I.", "libnet.a", "-pthread", "-o", "client", cwd=tmp_path)
     sh("./client", "embedded", cwd=tmp_path)

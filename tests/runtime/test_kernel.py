@@ -31,6 +31,18 @@ class Foreign:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+class Recording:
+    """Like a PyTorch tensor that records gradients, which refuses to be exported."""
+
+    requires_grad = True
+
+    def __init__(self, array):
+        self.detach = lambda: Foreign(array)
+
+    def __dlpack__(self, **_):
+        raise BufferError("it requires a gradient")
+
+
 def shifted(array, offset):
     result = np.zeros(array.nbytes + offset, "uint8")[offset:].view(array.dtype).reshape(array.shape)
     result[...] = array
@@ -67,7 +79,7 @@ def test_arrays_as_users_pass_them(conv, form):
 
 def test_contiguous_arrays_are_not_copied(conv, monkeypatch):
     monkeypatch.delattr(kernel_module, "new_storage")
-    for x in (X, read_only(X), shifted(X, 4), Foreign(X), Foreign(read_only(X))):
+    for x in (X, read_only(X), shifted(X, 4), Foreign(X), Foreign(read_only(X)), Recording(X)):
         np.testing.assert_array_equal(conv(x, np.empty_like(Y)), Y)
 
 
@@ -191,19 +203,32 @@ def test_a_forked_child_runs_it(conv):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_kernels_share_their_threads_and_leak_nothing(conv):
-    def usage():
-        gc.collect()
-        process = psutil.Process()
-        return np.array([process.num_threads(), process.num_fds(), process.memory_info().rss])
+def usage():
+    gc.collect()
+    process = psutil.Process()
+    return np.array([process.num_threads(), process.num_fds(), process.memory_info().rss])
 
+
+def test_a_million_calls_leak_nothing():
+    op = tvmops.Conv2d((1, 2, 2, 3), out_channels=2, kernel=1)
+    kernel, x = tvmops.build(op, whole_numbers(op.weight_shape)), whole_numbers(op.input_shape)
+    out, strided = kernel(x), FORMS["sliced"](x)
+    kernel(strided)
+    before = usage()
+    for number in range(500_000):
+        kernel(x)
+        kernel(x if number % 50 else strided, out)
+    assert (usage() - before <= [0, 0, 1 << 20]).all()
+
+
+def test_a_thousand_builds_share_their_threads_and_leak_nothing(conv):
     def churn(count):
         for _ in range(count):
             tvmops.build(OP, WEIGHTS, BIAS, threads=2, config=conv.config)(X)
 
     churn(20)
     before = usage()
-    churn(200)
+    churn(1000)
     other = tvmops.build(OP, WEIGHTS, threads=2)
     assert (usage() - before <= [0, 0, 2 << 20]).all()
     assert (other(X) == Y - BIAS).all()

@@ -2,25 +2,16 @@
 
 import numpy as np
 import pytest
+from support.cpus import EMULATED, emulator
 
-from tvmops import Conv2d, DeviceError, ToolError, configs
-from tvmops.runtime.devices import open_device
+from tvmops import Conv2d, configs
 from tvmops.testing import random_tester, suite, tester_for, validate
-
-CPUS = ["cortex-a7", "cortex-a53", "cortex-a76", "neoverse-v2", "x86-64-v2"]
-
-
-def emulator(cpu):
-    try:
-        return open_device("qemu", cpu)
-    except (DeviceError, ToolError) as error:
-        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("count", [4, pytest.param(30, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", EMULATED)
 def test_a_sample_of_the_precommit_suites_and_of_random_configs(cpu, count):
-    seed = CPUS.index(cpu)
+    seed = EMULATED.index(cpu)
     drawn = [random_tester(np.random.default_rng([seed, count, number])) for number in range(count)]
     with emulator(cpu) as device:
         failures = validate([*suite("precommit", count, seed), *drawn], cpu, device)

@@ -11,8 +11,8 @@ from tvmops.bench.rivals.base import Unsupported
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.codegen.export import export
-from tvmops.codegen.network import Log
 from tvmops.models.model import Model
+from tvmops.records.log import LogPath
 from tvmops.runtime.network import load_network
 from tvmops.testing.networks import Difference, random_inputs
 from tvmops.tuning.site import Site
@@ -31,7 +31,7 @@ def time_model(
     model: Model,
     site: Site,
     against: Sequence[str],
-    log: Log,
+    log: LogPath | None,
     seconds: float,
     cpus: Collection[int] = (),
     footprint: bool = True,
@@ -66,7 +66,7 @@ def time_model(
     return contenders, declined
 
 
-def _footprint(model: Model, site: Site, log: Log) -> tuple[int, int]:
+def _footprint(model: Model, site: Site, log: LogPath | None) -> tuple[int, int]:
     """The bytes that a handle allocates, and those of the exported shared library."""
     with tempfile.TemporaryDirectory() as folder:
         where = {"target": site.target, "threads": site.threads, "device_model": site.device.model}

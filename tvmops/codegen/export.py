@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tvmops import records, schedules
 from tvmops.codegen.drivers import api_flags, driver_library
@@ -21,19 +21,16 @@ from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import Compiler, Toolchain, find_toolchain
 from tvmops.codegen.tvm_module import tvm_module
 from tvmops.codegen.weights import Parameters, check_operator, take_parameters
-from tvmops.codegen.workers import CompilePool
+from tvmops.codegen.workers import compile_all
 from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.ops.fields import boolean, choice, refuse
 from tvmops.ops.graph import Graph
+from tvmops.records.log import LogPath
 from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target, get_target, usable_cores
+from tvmops.targets import GpuTarget, Target, get_target
 from tvmops.targets.gpu import Api
 
-# With fewer kernels, starting workers takes longer than it saves.
-_WORTH_A_POOL = 8
-
-Compiled = TypeVar("Compiled")
 Job = tuple[Operator, Target, Config, str, bool]  # the arguments of compile_kernel
 
 
@@ -46,7 +43,7 @@ def export(
     weights: Any = None,
     bias: Any = None,
     threads: int | None = None,
-    log: str | os.PathLike[str] | None = None,
+    log: LogPath | None = None,
     config: Config | Sequence[Config | None] | Mapping[str, Config] | None = None,
     resizable: bool = False,
     cc: Compiler = None,
@@ -92,8 +89,8 @@ def export(
 
     def make() -> dict[str, bytes]:
         if isinstance(targets[0], GpuTarget):
-            return _gpu_library(name, targets[0], named, _compile_all(compile_gpu_kernel, jobs), toolchain)
-        kernels = iter(_compile_all(compile_kernel, jobs))
+            return _gpu_library(name, targets[0], named, compile_all(compile_gpu_kernel, jobs), toolchain)
+        kernels = iter(compile_all(compile_kernel, jobs))
         groups = [Group(key, value, tuple(next(kernels) for _ in targets)) for key, value in named.items()]
         return package(name, groups, toolchain)
 
@@ -146,13 +143,6 @@ def _spread(field: str, value: Any, ops: Any) -> list[Any]:
     if not isinstance(value, Sequence) or len(value) != len(ops):
         raise InputError(f"{field} must be a list with one entry, or None, for each of the {len(ops)} operators")
     return list(value)
-
-
-def _compile_all(compiler: Callable[..., Compiled], jobs: Sequence[Job]) -> list[Compiled]:
-    if len(jobs) < _WORTH_A_POOL or usable_cores() == 1:
-        return [compiler(*job) for job in jobs]
-    with CompilePool() as pool:
-        return [future.result() for future in [pool.call(compiler, *job) for job in jobs]]
 
 
 def _c_library(name: str, groups: Sequence[AnyGroup], toolchain: Toolchain) -> dict[str, bytes]:

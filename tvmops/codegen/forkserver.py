@@ -4,6 +4,7 @@ multiprocessing's own fork server runs the user's script again in each worker, a
 that has threads.
 """
 
+import atexit
 import contextlib
 import ctypes
 import importlib
@@ -31,6 +32,7 @@ def start_server() -> socket.socket:
     global _server
     with _lock:
         if _server is None or _server[0].poll() is not None:
+            _stop_server()
             ours, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
@@ -45,10 +47,19 @@ def start_server() -> socket.socket:
         return _server[1]
 
 
+@atexit.register
+def _stop_server() -> None:
+    if _server:
+        _server[1].close()
+        _server[0].kill()
+        _server[0].wait()
+
+
 def _forget_server() -> None:
     global _lock, _server
     if _server:
         _server[1].close()
+        _server[0].poll()  # finds that it is no child of this process
     _lock, _server = threading.Lock(), None
 
 

@@ -1,7 +1,6 @@
 """Compiles a network's nodes, and links them behind the same C interface as a single kernel."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,22 +13,19 @@ from tvmops.codegen.network_table import CompiledNetwork, add_network, embed_par
 from tvmops.codegen.symbols import with_prefixed_symbols
 from tvmops.codegen.table import Source
 from tvmops.codegen.toolchain import Compiler, find_toolchain
-from tvmops.codegen.workers import CompilePool
+from tvmops.codegen.workers import compile_all
 from tvmops.errors import InputError
 from tvmops.ops import Convolution, GlobalAvgPool, Operator
 from tvmops.ops.elementwise import Elementwise
 from tvmops.ops.fields import refuse
 from tvmops.ops.graph import Graph
+from tvmops.records.log import LogPath
 from tvmops.records.lookup import Choice
 from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target, usable_cores
-
-Log = str | os.PathLike[str] | None
+from tvmops.targets import GpuTarget, Target
 
 # The one schedule of an operator that has no configs.
 FIXED = Config("fixed")
-# With fewer kernels, starting workers takes longer than it saves.
-_WORTH_A_POOL = 24
 
 
 class _Job(NamedTuple):
@@ -45,7 +41,9 @@ def refuse_options(**options: object) -> None:
             raise InputError(f"{name} applies to single operators, not to a whole model; leave it out")
 
 
-def choose_configs(graph: Graph, target: Target, threads: int, log: Log, device_model: str | None) -> list[Choice]:
+def choose_configs(
+    graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None
+) -> list[Choice]:
     """One for each node."""
     if isinstance(target, GpuTarget):
         raise refuse("target", target.name, "a CPU for a whole model. On a GPU, tune and export its --layers")
@@ -83,12 +81,7 @@ def _jobs(graph: Graph, target: Target, choices: Sequence[Choice]) -> list[_Job]
 def _compile(graph: Graph, jobs: Sequence[_Job], prefix: str) -> CompiledNetwork:
     """Nodes that differ only in their weights share their code."""
     prefixes = {job: f"{prefix}{index}_" for index, job in enumerate(dict.fromkeys(jobs))}
-    if len(prefixes) < _WORTH_A_POOL or usable_cores() == 1:
-        kernels = {job: _compile_node(job, own) for job, own in prefixes.items()}
-    else:
-        with CompilePool() as pool:
-            futures = {job: pool.call(_compile_node, job, own) for job, own in prefixes.items()}
-            kernels = {job: future.result() for job, future in futures.items()}
+    kernels = dict(zip(prefixes, compile_all(_compile_node, list(prefixes.items())), strict=True))
     return CompiledNetwork(graph, tuple(kernels[job] for job in jobs))
 
 
@@ -142,7 +135,7 @@ class NetworkGroup:
 
 
 def network_group(
-    name: str, graph: Graph, targets: Sequence[Target], threads: int, log: Log, device_model: str | None
+    name: str, graph: Graph, targets: Sequence[Target], threads: int, log: LogPath | None, device_model: str | None
 ) -> NetworkGroup:
     jobs = [_jobs(graph, cpu, choose_configs(graph, cpu, threads, log, device_model)) for cpu in targets]
     return NetworkGroup(name, tuple(_compile(graph, own, f"{name}_tvmops{i}_") for i, own in enumerate(jobs)))

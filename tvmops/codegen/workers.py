@@ -6,7 +6,7 @@ import queue
 import signal
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -20,6 +20,8 @@ from tvmops.schedules import Config
 from tvmops.targets import Target, usable_cores
 
 Result = TypeVar("Result")
+# With fewer kernels, starting workers takes longer than it saves.
+_WORTH_A_POOL = 10
 
 
 class CompileError(Error):
@@ -128,3 +130,11 @@ class CompilePool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def compile_all(compiler: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> list[Result]:
+    """`compiler(*job)` for each job, on all cores if there are many."""
+    if len(jobs) < _WORTH_A_POOL or usable_cores() == 1:
+        return [compiler(*job) for job in jobs]
+    with CompilePool() as pool:
+        return [future.result() for future in [pool.call(compiler, *job) for job in jobs]]

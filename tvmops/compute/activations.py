@@ -6,20 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import te, tirx
 
-from tvmops.compute.primitives import Expr, at_least, at_most, bits_as, nearest_integer, select
+from tvmops.compute.primitives import Expr, at_least, at_most, bits_as, named, nearest_integer, select
 from tvmops.ops import Activation
 
 
 def _float(value: float) -> Expr:
     with np.errstate(over="ignore"):
         return tirx.const(float(np.float32(value)), "float32")
-
-
-def named(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
-    """`body(value)` with one copy of `value`. TVM walks expressions as trees, so copies multiply its work."""
-    value = tirx.convert(value)
-    name = tirx.Var("value", value.ty)
-    return tirx.Let(name, value, body(name))
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:

@@ -3,9 +3,9 @@
 import numpy as np
 from tvm import te, tirx
 
-from tvmops.compute.activations import activate, named
+from tvmops.compute.activations import activate
 from tvmops.compute.arithmetic import requantizer, to_output
-from tvmops.compute.primitives import Expr, at_most, cast, lookup, nearest_integer, select
+from tvmops.compute.primitives import Expr, at_most, cast, lookup, named, nearest_integer, select
 from tvmops.ops import Activated, Quant
 from tvmops.ops.elementwise import Binary, Convert, Elementwise, Lookup
 

@@ -80,6 +80,19 @@ def _select_meaning(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
     return tirx.Select(condition.value if isinstance(condition, tirx.Broadcast) else condition, chosen, otherwise)
 
 
+def with_named(arguments: Sequence[Expr], body: Callable[..., Expr]) -> Expr:
+    """`body(*arguments)` with one copy of each. TVM walks expressions as trees, so copies multiply its work."""
+    names = [value if isinstance(value, tirx.Broadcast) else tirx.Var("argument", value.ty) for value in arguments]
+    result = body(*names)
+    for name, value in zip(names, arguments, strict=True):
+        result = result if name is value else tirx.Let(name, value, result)
+    return result
+
+
+def named(value: Expr, body: Callable[[Expr], Expr]) -> Expr:
+    return with_named([tirx.convert(value)], body)
+
+
 def one_of(index: Expr, options: Sequence[Expr]) -> Expr:
     """`options[index]`, as selects that fold away once the loop over `index` is unrolled."""
     result = options[-1]

@@ -1,7 +1,6 @@
 """Kernels that Python calls."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -15,6 +14,7 @@ from tvmops.codegen.weights import Parameters, as_array, check_dtype, take_param
 from tvmops.errors import DeviceError, InputError
 from tvmops.ops import Image, Operator
 from tvmops.ops.graph import Graph
+from tvmops.records.log import LogPath
 from tvmops.runtime.arrays import new_array, new_storage, real_channels, storage_of
 from tvmops.runtime.native import Handle, Library, address
 from tvmops.runtime.network import Network
@@ -23,8 +23,6 @@ from tvmops.targets import GpuTarget, Target, get_target, local_model
 from tvmops.targets.gpu import can_launch
 from tvmops.targets.gpu_host import host_gpu
 from tvmops.targets.host import host_machine
-
-Log = str | os.PathLike[str] | None
 
 # Each holds its own packed weights, so a stream of ever new shapes must not keep them all.
 _KEPT_SHAPES = 16
@@ -41,7 +39,7 @@ def build(  # type: ignore[misc]
     *,
     target: str | Target = "native",
     threads: int | None = None,
-    log: Log = None,
+    log: LogPath | None = None,
     config: Config | None = None,
 ) -> "Kernel | Network":
     """Compiles `op`, an operator or a model, or finds it in the cache, and packs a copy of the weights.
@@ -70,7 +68,9 @@ class Kernel:
     `op`, `target`, `threads` and `config` say what was built, and `source` where the config came from.
     """
 
-    def __init__(self, parameters: Parameters, target: Target, threads: int, log: Log, config: Config | None) -> None:
+    def __init__(
+        self, parameters: Parameters, target: Target, threads: int, log: LogPath | None, config: Config | None
+    ) -> None:
         op = parameters.op
         self.op, self.target, self.threads = op, target, threads
         self._parameters, self._log, self._forced = parameters, log, config

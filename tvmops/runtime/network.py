@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tvmops.codegen.network import Log, build_network, choose_configs
+from tvmops.codegen.network import build_network, choose_configs
 from tvmops.codegen.network_table import flat_layout
 from tvmops.codegen.status import Status
 from tvmops.codegen.toolchain import Compiler
 from tvmops.codegen.weights import as_array, check_dtype
 from tvmops.errors import InputError
 from tvmops.ops.graph import Graph, Port
+from tvmops.records.log import LogPath
 from tvmops.runtime.arrays import new_array
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.native import Handle, Library, address
@@ -64,7 +65,7 @@ class Network:
     `inputs` and `outputs` describe its tensors. `configs` has the config of each of the model's nodes, and its source.
     """
 
-    def __init__(self, graph: Graph, target: Target, threads: int, log: Log) -> None:
+    def __init__(self, graph: Graph, target: Target, threads: int, log: LogPath | None) -> None:
         graph.check_supported()
         self.inputs, self.outputs, self.target, self.threads = graph.inputs, graph.outputs, target, threads
         self.configs = choose_configs(graph, target, threads, log, host_machine().model)
@@ -120,7 +121,7 @@ def load_network(
     device: Device,
     target: Target,
     threads: int,
-    log: Log = None,
+    log: LogPath | None = None,
     cc: Compiler = None,
     guard: bool = False,
 ) -> Iterator[LoadedNetwork]:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.codegen.network import Log
 from tvmops.errors import CheckError
 from tvmops.ops import Operator
 from tvmops.ops.elementwise import Elementwise
 from tvmops.ops.graph import Graph, single_node
 from tvmops.ops.layers import Concatenate
+from tvmops.records.log import LogPath
 from tvmops.reference.layers import run_graph
 from tvmops.runtime.devices import Device
 from tvmops.runtime.network import load_network
@@ -74,7 +74,7 @@ class NetworkTester:
         target: str | Target = "native",
         device: str | Device | None = None,
         threads: int | None = None,
-        log: Log = None,
+        log: LogPath | None = None,
         cc: str | None = None,
     ) -> None:
         """Raises CheckError for a wrong output, and KernelCrash for an access outside a buffer."""

@@ -1,6 +1,5 @@
 """Runs testers' cases on a device."""
 
-import os
 import random
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ from tvmops.codegen.library import build_library
 from tvmops.errors import KernelCrash
 from tvmops.ops import Operator
 from tvmops.ops.fields import integer
+from tvmops.records.log import LogPath
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Closing, Device
 from tvmops.schedules.config import Config
@@ -44,7 +44,7 @@ class Planner(NamedTuple):
     target: Target
     threads: int | None
     config: Config | None
-    log: str | os.PathLike[str] | None
+    log: LogPath | None
     device_model: str | None
     cores: int = 1
     resizes: bool = True  # otherwise each shape has a kernel of its own
@@ -82,7 +82,7 @@ class Rig(Closing):
         device: str | Device | None,
         threads: int | None,
         config: Config | None,
-        log: str | os.PathLike[str] | None,
+        log: LogPath | None,
         cc: str | None,
     ) -> None:
         threads = None if threads is None else integer(1)("threads", threads)

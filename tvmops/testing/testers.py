@@ -1,7 +1,6 @@
 """The public testers. They differ only in the data that they draw and the tolerances that go with it."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +10,7 @@ from tvmops.codegen.weights import take_parameters
 from tvmops.errors import InputError
 from tvmops.ops import Activated, Conv2d, Convolution, DepthwiseConv2d, GlobalAvgPool, Im2Col, Operator, Quant
 from tvmops.ops.fields import integer, integers, refuse
+from tvmops.records.log import LogPath
 from tvmops.runtime.devices import Device
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
@@ -67,7 +67,7 @@ class Tester:
         device: str | Device | None = None,
         threads: int | None = None,
         config: Config | None = None,
-        log: str | os.PathLike[str] | None = None,
+        log: LogPath | None = None,
         cc: str | None = None,
     ) -> None:
         """Raises CheckError for a wrong output, and KernelCrash for an access outside a buffer."""

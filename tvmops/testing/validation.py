@@ -1,7 +1,6 @@
 """Runs many testers, while all cores compile the kernels of the next ones."""
 
 import collections
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from tvmops.codegen.workers import CompilePool
 from tvmops.errors import DeviceError, Error, ToolError
+from tvmops.records.log import LogPath
 from tvmops.runtime.devices.base import Device
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
@@ -49,7 +49,7 @@ def validate(
     device: str | Device | None = None,
     threads: int | None = None,
     config: Config | None = None,
-    log: str | os.PathLike[str] | None = None,
+    log: LogPath | None = None,
     cc: str | None = None,
     on_result: Callable[[Result], None] = lambda result: None,
 ) -> list[Result]:

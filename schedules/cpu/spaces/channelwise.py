@@ -55,22 +55,24 @@ class ChannelwiseSpace(Space):
     algorithm = "channelwise"
     version = 1
     CYCLES: ClassVar[dict[str, float]] = {
-        "products": 0.56,
-        "pairs": 0.82,
-        "loads": 0.053,
-        "conversions": 0.15,
-        "spills": 0.11,
-        "stalls": 0.06,
-        "edges": 0.11,
-        "tiles": 1.3,
-        "results": 0.14,
+        "products": 0.42,
+        "pairs": 0.67,
+        "loads": 0.12,
+        "conversions": 0.22,
+        "spills": 0.094,
+        "stalls": 0.046,
+        "edges": 0.14,
+        "tiles": 0.8,
+        "restarts": 4.2,
+        "strips": 0.0018,
+        "results": 0.38,
         "narrowed": 1.9,
-        "scattered": 0.016,
-        "l2": 0.0027,
-        "l3": 0.0087,
+        "scattered": 0.01,
+        "l2": 0.0037,
+        "l3": 0.012,
         "memory": 0.15,
         "transposed": 0.15,
-        "tasks": 8.1,
+        "tasks": 11,
     }
 
     @classmethod
@@ -193,7 +195,9 @@ class ChannelwiseSpace(Space):
         reused = (lines * columns.span(pixels) + down.size * pixels + op.reduction) * stretch
         self.read(amounts, self.traffic, self.traffic)
         self.read(amounts, tiles * lines * span * self.filter_tiles.lanes * self.itemsize, reused)
+        amounts["restarts"] = tiles / (filter_blocks.capacity if order in (1, 2) else 1)
         # Short stretches defeat the prefetcher.
         run = channels * self.itemsize * (pixels if channels >= op.filters else 1)
         amounts["scattered"] = self.traffic * min(self.traffic / self.target.l2_bytes, 2) * 256 / (256 + run)
+        amounts["strips"] = self.traffic * (self.traffic > self.target.l2_bytes and pixels < across.extent)
         return Work(amounts, tasks, op.output.batch * op.output.pixels * (filter_blocks.number > 1))

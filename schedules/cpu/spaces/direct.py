@@ -46,7 +46,7 @@ class DirectSpace(ChannelSpace):
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.4,
         "additions": 0.17,
-        "crossed": 0.13,
+        "crossed": 0.11,
         "tall": 0.16,
         "exposed": 0.61,
         "crowded": 0.15,
