@@ -1,6 +1,7 @@
 """Algorithms, their legal configs, and their schedules. Listing configs does not import TVM."""
 
 import math
+import random
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -29,6 +30,7 @@ __all__ = [
     "features",
     "in_network",
     "is_legal",
+    "random_config",
     "space_of",
     "version",
 ]
@@ -73,6 +75,12 @@ def configs(op: Operator, target: str | Target = "native", threads: int = 1) -> 
         for knobs in space
     }
     return sorted(estimates, key=lambda config: (config != default, estimates[config]))
+
+
+def random_config(op: Operator, target: Target, rng: random.Random) -> Config:
+    """An algorithm with few configs is drawn as often as one with thousands."""
+    space = rng.choice(list(_spaces(op, target).values()))
+    return Config(space.algorithm, **rng.choice(list(space)))
 
 
 @lru_cache(maxsize=1024)

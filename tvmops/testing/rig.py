@@ -67,10 +67,7 @@ class Planner(NamedTuple):
             return self.config
         if rng is None:
             return records.choose(op, self.target, threads, self.log, self.device_model).config
-        # The algorithm comes first, so that one with few configs is drawn as often as one with thousands.
-        legal = schedules.configs(op, self.target, threads)
-        algorithm = rng.choice(sorted({config.algorithm for config in legal}))
-        return rng.choice([config for config in legal if config.algorithm == algorithm])
+        return schedules.random_config(op, self.target, rng)
 
 
 class Rig(Closing):

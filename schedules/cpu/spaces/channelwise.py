@@ -57,21 +57,22 @@ class ChannelwiseSpace(Space):
     CYCLES: ClassVar[dict[str, float]] = {
         "products": 0.42,
         "pairs": 0.67,
-        "loads": 0.12,
-        "conversions": 0.22,
-        "spills": 0.094,
-        "stalls": 0.046,
-        "edges": 0.14,
-        "tiles": 0.8,
-        "restarts": 4.2,
-        "strips": 0.0018,
-        "results": 0.38,
+        "loads": 0.11,
+        "conversions": 0.25,
+        "spills": 0.084,
+        "stalls": 0.033,
+        "edges": 0.15,
+        "tiles": 0.59,
+        "restarts": 3.9,
+        "strided": 0.073,
+        "long_code": 0.014,
+        "results": 0.58,
         "narrowed": 1.9,
-        "scattered": 0.01,
-        "l2": 0.0037,
-        "l3": 0.012,
+        "scattered": 0.0093,
+        "l2": 0.0027,
+        "l3": 0.014,
         "memory": 0.15,
-        "transposed": 0.15,
+        "transposed": 0.14,
         "tasks": 11,
     }
 
@@ -182,6 +183,8 @@ class ChannelwiseSpace(Space):
             "stalls": tiles * words * max(8 - sums, 0),
             "edges": tiles * checks,
             "tiles": tiles,
+            "strided": tiles * lines * span * (op.is_float and columns.stride > 1),
+            "long_code": products * words * (op.is_float and op.reduction > 25),
             "results": results * op.is_float,
             "narrowed": results * (not op.is_float),
             "transposed": self.transposed_bytes("NHWC"),
@@ -199,5 +202,4 @@ class ChannelwiseSpace(Space):
         # Short stretches defeat the prefetcher.
         run = channels * self.itemsize * (pixels if channels >= op.filters else 1)
         amounts["scattered"] = self.traffic * min(self.traffic / self.target.l2_bytes, 2) * 256 / (256 + run)
-        amounts["strips"] = self.traffic * (self.traffic > self.target.l2_bytes and pixels < across.extent)
         return Work(amounts, tasks, op.output.batch * op.output.pixels * (filter_blocks.number > 1))
