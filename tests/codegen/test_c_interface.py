@@ -150,11 +150,11 @@ def test_a_library_checks_the_cpu_and_picks_among_its_targets(sh, cross, tmp_pat
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["cortex-a53", "cortex-a7"])
-def test_forks_and_idle_threads_on_arm(sh, cross, tmp_path, target):
+def test_small_stacks_and_idle_threads_on_arm(sh, cross, tmp_path, target):
     cc, emulator = cross(target)
     export_net(tmp_path, target=target)
     sh(*cc, *STRICT, HERE / "client.c", "-I.", "libnet.a", "-o", "client", cwd=tmp_path)
-    parts = ["errors", "small_stacks", "forked", "idle"]
+    parts = ["errors", "small_stacks", "idle"]  # qemu itself aborts when a forked child starts a thread
     assert sorted(sh(*emulator, "./client", *parts, cwd=tmp_path).split()) == sorted(parts)
     check_output(tmp_path)
 

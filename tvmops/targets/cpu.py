@@ -44,7 +44,8 @@ class CpuTarget:
 
     @property
     def triple(self) -> str:
-        return "armv7l-linux-gnueabihf" if self.arch == "armv7" else f"{self.arch}-linux-gnu"
+        """With all four parts. TVM does not normalize it, so LLVM would miss the system's conventions."""
+        return "armv7l-unknown-linux-gnueabihf" if self.arch == "armv7" else f"{self.arch}-unknown-linux-gnu"
 
     def __str__(self) -> str:
         return self.name
