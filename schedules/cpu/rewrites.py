@@ -136,6 +136,15 @@ def pin_sums(body: Any, target: Target) -> Any:
     return tvm_ffi.structural_map(body, (tirx.For, pin))
 
 
+def align_frame(body: Any, target: Target) -> Any:
+    """Gives the stack frame a vector's alignment. Spills otherwise follow the caller's, and may straddle a page."""
+    if target.vector_bytes <= 16:
+        return body
+    cell = tirx.decl_buffer((1,), f"int32x{target.lanes}", "aligned")
+    # The prefetch only keeps LLVM from removing it.
+    return tirx.SeqStmt([tirx.AllocBuffer(cell), prefetch_of(tirx.BufferLoad(cell, [0])), body])
+
+
 def _once(loop: tirx.For, value: int, body: Any) -> tirx.For:
     """One iteration of a loop. Unrolling then substitutes the value."""
     return tirx.For(loop.loop_var, value, 1, tirx.ForKind.UNROLLED, body)

@@ -20,9 +20,9 @@ LARGE = [
 
 
 @pytest.mark.parametrize("op", LARGE, ids=lambda op: f"{op.kind}-{op.dtype}")
-def test_no_frame_grows_with_the_layer(op):
+def test_frames_are_aligned_and_do_not_grow_with_the_layer(op):
     target = get_target("znver3")
     for config in {config.algorithm: config for config in reversed(configs(op, target))}.values():
         assembly = describe(op, target, config, "asm")
-        assert "retq" in assembly
+        assert re.search(r"andq\s+\$-32, %rsp", assembly), "spills would follow the caller's alignment"
         assert max(map(int, re.findall(r"subq\s+\$(\d+), %rsp", assembly)), default=0) <= 16 << 10

@@ -21,6 +21,7 @@ from tvmops.ops.geometry import Extent, round_up
 from tvmops.schedules import Config, check_config, space_of
 from tvmops.schedules.cpu.instructions import expand_picks, select_instructions
 from tvmops.schedules.cpu.rewrites import (
+    align_frame,
     hide_bindings,
     hoist_lets,
     insert_prefetches,
@@ -98,6 +99,7 @@ def _lower(stages: dict[str, Stage], target: Target) -> tvm.IRModule:
         rewrite(skew_loops),
         tirx.transform.UnrollLoop(),
         rewrite(expand_picks),
+        rewrite(align_frame),
         tirx.transform.LowerIntrin(),
     ):
         module = step(module)
