@@ -52,12 +52,13 @@ def test_the_cache_tells_weights_apart(make):
             np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("algorithm", ["direct", "winograd", "sparse"])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd", "sparse", "dot", "channelwise"])
 def test_a_residual_is_fused_into_each_algorithm(algorithm, make, monkeypatch):
     x = make.Transpose(make.input(1, 9, 11, 19), perm=[0, 3, 1, 2])
-    side = 1 if algorithm == "sparse" else 3
-    weights = make.weights(19, 19, side, side) * (make.rng.random((19, 19, 1, 1)) < 0.2)
-    y = make.HardSwish(make.Mul(make.Add(x, make.Conv(x, weights, pads=[side // 2] * 4)), np.float32(3)))
+    side, inputs = 1 if algorithm == "sparse" else 3, 1 if algorithm == "channelwise" else 19
+    window = {"pads": [side // 2] * 4, "group": 19 // inputs}
+    weights = make.weights(19, inputs, side, side) * (make.rng.random((19, inputs, 1, 1)) < 0.2)
+    y = make.HardSwish(make.Mul(make.Add(x, make.Conv(x, weights, **window)), np.float32(3)))
     model = tvmops.load_model(make.save(make.Transpose(y, perm=[0, 2, 3, 1])))
     (node,) = model.nodes
     config = next(config for config in tvmops.configs(node.op) if config.algorithm == algorithm)

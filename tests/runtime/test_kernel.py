@@ -43,6 +43,11 @@ class Recording:
         raise BufferError("it requires a gradient")
 
 
+class Negated(Foreign):
+    def is_neg(self):
+        return True
+
+
 def shifted(array, offset):
     result = np.zeros(array.nbytes + offset, "uint8")[offset:].view(array.dtype).reshape(array.shape)
     result[...] = array
@@ -135,6 +140,7 @@ def test_channel_strides(layout):
         (X[0], None, r"shape \(23, 23, 8\)"),
         (X[..., :7], None, "same channels"),
         (X[:, :0], None, "shape"),
+        (Negated(X), None, "resolve_neg"),
         ([1.0], None, "is a list"),
         (X, Y[:1], "out has shape"),
         (X, Y.astype("int32"), "out has dtype"),

@@ -96,3 +96,11 @@ def test_llvm_mca_expects_the_multiply_pipes_to_be_full(cpu, dtype, share, layer
     reached = peak_cycles / 4 / (cycles / 200)
     print(f"{cpu} {dtype} {layer}: {reached:.0%} of the {multiplies[0].split()[0]} peak")
     assert reached >= share
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "cortex-a53"])
+def test_llvm_is_not_told_that_integer_sums_never_wrap(cpu):
+    op, target = LAYERS["3x3"]("int8"), get_target(cpu)
+    code = describe(op, target, default_config(op, target, 1), "llvm")
+    assert re.search(r"= add <\d+ x i32>", code)
+    assert not re.findall(r"= (?:add|sub|mul) nuw <\d+ x i32>", code)

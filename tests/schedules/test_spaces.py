@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from tvmops import Config, Conv2d, InputError, configs, schedules
 from tvmops.compute.tiling import Tiles
 from tvmops.compute.winograd_matrices import largest_size, transform
+from tvmops.ops.geometry import sweep
+from tvmops.schedules.cpu.spaces.channelwise import tile_kinds
 from tvmops.targets import PRESETS, get_target
 from tvmops.testing import random_operator
 
@@ -25,6 +27,21 @@ def test_blocks_of_tiles_cover_an_axis_and_share_no_element(extent, size, limit)
         assert 1 <= length <= blocks.capacity
         covered += sorted({tiles.start(tile) + i for tile in range(first, first + length) for i in range(tiles.size)})
     assert covered == list(range(extent))
+
+
+@given(
+    st.integers(1, 40), st.integers(1, 7), st.integers(1, 3), st.integers(1, 3), st.integers(0, 6), st.integers(1, 8)
+)
+def test_kinds_of_tiles_cover_an_axis_and_know_their_padding(size, taps, stride, dilation, pad, tile):
+    axis = sweep(size, taps, stride, dilation, (pad, 6 - pad), False)
+    tile = min(tile, axis.outputs)
+    kinds, covered = tile_kinds(axis, tile), []
+    for kind in kinds:
+        for first in (number * tile for number in kind.tiles):
+            covered += range(first, first + kind.outputs)
+            inside = [i for i in range(axis.span(kind.outputs)) if 0 <= axis.position(first, 0) + i < size]
+            assert inside == list(kind.inside)
+    assert covered == (list(range(axis.outputs)) if kinds else [])
 
 
 @pytest.mark.parametrize("is_integer", [False, True])

@@ -18,15 +18,22 @@ class Parameters(NamedTuple):
     bias: np.ndarray | None = None
 
 
+def exportable(name: str, value: Any) -> Any:
+    """PyTorch does not hand out a tensor that records gradients, and hands out a lazy negation without its sign."""
+    if hasattr(value, "is_neg") and value.is_neg():
+        raise InputError(f"{name} is a view that PyTorch negates lazily; pass {name}.resolve_neg()")
+    return value.detach() if getattr(value, "requires_grad", False) else value
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     """A NumPy or DLPack array as a NumPy one, without a copy."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise InputError(f"{name} is a {type(value).__name__}, but must be a NumPy or DLPack array")
+    value = exportable(name, value)
     try:
-        # PyTorch does not hand out a tensor that records gradients, such as a layer's weights.
-        return np.from_dlpack(value.detach() if getattr(value, "requires_grad", False) else value)
+        return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of a NumPy dtype in the CPU's memory: {error}") from None
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tvmops.codegen.weights import exportable
 from tvmops.errors import InputError
 from tvmops.ops.fields import integer, refuse
 
@@ -99,7 +100,7 @@ class CudaArrays:
     def take(self, name: str, array: Any) -> DeviceArray:
         if not self.owns(array) or array.__dlpack_device__()[1]:
             raise InputError(f"{name} must be on the first CUDA device; choose that with CUDA_VISIBLE_DEVICES")
-        array = array.detach() if getattr(array, "requires_grad", False) else array
+        array = exportable(name, array)
         # The producer makes the stream wait for its own work. The capsule keeps the memory alive.
         capsule = array.__dlpack__(stream=self.queue.handle or _LEGACY_STREAM)
         tensor = _capsule_pointer(capsule, b"dltensor").contents
