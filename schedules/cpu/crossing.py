@@ -13,10 +13,10 @@ from tvmops.schedules.program import Program, Stage
 
 
 class Slot(NamedTuple):
-    """A tile's `number` among the `count` that a task has for each tile of filters, and the task's first of those."""
+    """A tile's `number` among the `capacity` that a task has for each tile of filters, and the task's first of those."""
 
     number: Extent
-    count: int
+    capacity: int
     first_filter_tile: Extent
 
 
@@ -39,7 +39,7 @@ def crossed_start(
     packing.emit(Scatter(excess, of_weights, lambda *index: (*packing.position, *index)), vectorized)
 
     excess = _negated(input_excess(tile.reduction, pixels, read, rows, program.target.lanes))
-    of_inputs = program.buffer("scratch", "input_excesses", (slot.count, int(excess.shape[0])), "uint32")
+    of_inputs = program.buffer("scratch", "input_excesses", (slot.capacity, int(excess.shape[0])), "uint32")
     # A task's first filters of each group find it for the others.
     with stage.when(te.any(number == slot.first_filter_tile, number % tiles.cover.number == 0)):
         stage.emit(Scatter(excess, of_inputs, lambda pixel: (place, pixel)), registers(["row", "run", "chunk"]))

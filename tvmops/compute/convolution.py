@@ -22,7 +22,8 @@ from tvmops.ops.geometry import Extent, ceil_div
 Reader = Callable[[Expr, Expr, Expr, Expr, Callable[[Expr], Expr]], Expr]
 
 # What the sum of a (pixel, vector, lane) begins with, and what it ends as.
-Start = Total = Callable[[Expr, Expr, Expr], Expr]
+Start = Callable[[Expr, Expr, Expr], Expr]
+Total = Callable[[Expr, Expr, Expr], Expr]
 
 
 @dataclass(frozen=True)
