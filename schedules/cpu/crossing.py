@@ -13,7 +13,7 @@ from tvmops.schedules.program import Program, Stage
 
 
 class Slot(NamedTuple):
-    """A tile's `number` among the `capacity` that a task has for each tile of filters, and the task's first of those."""
+    """A tile's `number` among a task's `capacity` tiles of pixels, and that task's first tile of filters."""
 
     number: Extent
     capacity: int
