@@ -9,7 +9,9 @@ import psutil
 import pytest
 
 import tvmops
+from tvmops.codegen.library import compile_kernel
 from tvmops.codegen.workers import CompileError, CompilePool
+from tvmops.targets import get_target
 
 OP = tvmops.Conv2d((1, 4, 4, 4), out_channels=4, kernel=1)
 
@@ -72,3 +74,11 @@ def test_workers_of_an_unguarded_script_die_with_it(tmp_path):
         while worker.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.05)
+
+
+def test_a_packing_stage_that_would_hang_llvms_slp_vectorizer():
+    op = tvmops.Conv2d((1, 2, 9, 69), layout="NCHW", out_channels=63, kernel=(6, 3), stride=(1, 2), padding=2)
+    config = next(config for config in tvmops.configs(op, "znver3") if ("filters", 4) in config.knobs)
+    with CompilePool(1, timeout=60) as pool:
+        kernel = pool.call(compile_kernel, op, get_target("znver3"), config, "kernel", False).result()
+    assert kernel.object_code.startswith(b"\x7fELF")

@@ -49,10 +49,13 @@ def _llvm_target(target: Target) -> tvm.target.Target:
     else:
         cpu = "generic"
     description = {"kind": "llvm", "mtriple": target.triple, "mcpu": cpu, "mattr": features, "opt-level": 2}
+    # The schedules vectorize. LLVM 22's own pass for straight-line code never ends on some packing stages.
+    options = ["-vectorize-slp:bool=0"]
     if target.arch == "armv7":
         # In LLVM 22, the pass that merges stores can move a base register that later stores still use.
-        description |= {"mfloat-abi": "hard", "cl-opt": ["-arm-load-store-opt:bool=0"]}
-    return tvm.target.Target(description)
+        options.append("-arm-load-store-opt:bool=0")
+        description["mfloat-abi"] = "hard"
+    return tvm.target.Target(description | {"cl-opt": options})
 
 
 def _programs(
