@@ -16,7 +16,7 @@
 #define CURRENT \
   READY;        \
   if (!depth) return CUDA_ERROR_INVALID_CONTEXT
-enum { PAGE = 1 << 16, SLOTS = 256 };
+enum { PAGE = 1 << 16, SLOTS = 256, ARGUMENTS = 4 };
 
 struct CUmod_st {
   int file;
@@ -25,6 +25,17 @@ struct CUmod_st {
 struct CUevent_st {
   struct timespec time;
 };
+/* A graph repeats one launch, which is all that the runtime records. */
+struct CUgraph_st {
+  CUfunction function;
+  unsigned grid, block, launches;
+  void *arguments[ARGUMENTS];
+};
+struct CUgraphExec_st {
+  struct CUgraph_st graph;
+};
+static _Thread_local CUstream recorded_stream;
+static _Thread_local CUgraph recording;
 static struct {
   char *start;
   size_t bytes;
@@ -123,14 +134,49 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
   return slot_of(from, n), memcpy(to, (void *)from, n), 0;
 }
 
+static void run(const struct CUgraph_st *graph) {
+  const void *places[ARGUMENTS];
+  for (int index = 0; index < ARGUMENTS; index++) places[index] = &graph->arguments[index];
+  for (unsigned launch = 0; launch < graph->launches; launch++)
+    ((void (*)(unsigned, unsigned, const void **))graph->function)(graph->grid, graph->block, places);
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                         unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
   CURRENT;
   if (gy * gz * by * bz != 1 || bx > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
   mock_last_stream = stream;
-  return ((void (*)(unsigned, unsigned, void **))function)(gx, bx, arguments), 0;
+  struct CUgraph_st launch = {function, gx, bx, 1};
+  for (int index = 0; index < ARGUMENTS; index++) launch.arguments[index] = *(void **)arguments[index];
+  if (!recording || stream != recorded_stream) return run(&launch), 0;
+  return launch.launches += recording->launches, *recording = launch, 0;
 }
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  CURRENT;
+  return *stream = malloc(1), mock_live_objects++, 0;
+}
+CUresult cuStreamDestroy(CUstream stream) { return free(stream), mock_live_objects--, 0; }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  CURRENT;
+  if (!stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return recorded_stream = stream, recording = calloc(1, sizeof *recording), mock_live_objects++, 0;
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  if (!recording || stream != recorded_stream) return CUDA_ERROR_ILLEGAL_STATE;
+  return *graph = recording, recording = NULL, 0;
+}
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigned long long flags) {
+  CURRENT;
+  return (*replay = malloc(sizeof **replay))->graph = *graph, mock_live_objects++, 0;
+}
+CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) {
+  CURRENT;
+  return run(&replay->graph), 0;
+}
+CUresult cuGraphDestroy(CUgraph graph) { return free(graph), mock_live_objects--, 0; }
+CUresult cuGraphExecDestroy(CUgraphExec replay) { return free(replay), mock_live_objects--, 0; }
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   CURRENT;

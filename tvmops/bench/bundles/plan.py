@@ -42,3 +42,4 @@ class Plan(NamedTuple):
     threads: int
     checks: list[Check]
     timings: list[Timing]
+    identity: str  # differs between any two bundles, so that none resumes from another's results

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+import uuid
 import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -49,7 +50,7 @@ class BundleWriter:
         self.target = get_target(target)
         self._threads = 1 if isinstance(self.target, GpuTarget) else thread_count(1 if threads is None else threads)
         self._log, self._cc, self._pool = log, cc, CompilePool()
-        self._plan = Plan(self.target, self._threads, [], [])
+        self._plan = Plan(self.target, self._threads, [], [], uuid.uuid4().hex)
         self._libraries: dict[str, Future[Path]] = {}
 
     def __enter__(self) -> Self:

@@ -1,7 +1,7 @@
-"""A convolution with bias and ReLU in PyTorch on a CUDA device, which is cuDNN wherever that is its fastest way."""
+"""A convolution in PyTorch on a CUDA device, which is cuDNN wherever that is its fastest way."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -10,53 +10,79 @@ import torch
 from tvmops.bench.kernels import compare
 from tvmops.bench.rivals.base import Unsupported, bias_or_zeros, transposed, weights_as
 from tvmops.ops import Convolution
+from tvmops.ops.geometry import ceil_div
 from tvmops.testing.case import Case
+from tvmops.tuning.timing import Timer, warm_time
 
-# Replaying a graph of so many calls leaves Python's time out.
+# Replaying a graph of so many calls leaves Python's time out. c/cuda.c times tvmops with as many.
 _CALLS = 20
+_CHOOSING_SECONDS = 0.005
 
 
-def time_cudnn(case: Case, seconds: float) -> float:
-    """The best of both layouts, fused and not, with cuDNN's own autotuning on. TF32 is off: it rounds the inputs."""
+def cudnn_timers(case: Case) -> dict[str, Timer]:
+    """Each is the best of both layouts, with cuDNN's own autotuning on.
+
+    "cudnn" has bias and ReLU, fused or not. "cudnn_tf32" is the same with float32 inputs rounded to ten bits, which is
+    PyTorch's default. "cudnn_bare" leaves out bias and ReLU, so it is what perfect fusion would give.
+    """
     op = case.op
     if not (isinstance(op, Convolution) and op.is_float):
         raise Unsupported("PyTorch reaches cuDNN only for float convolutions")
     if not torch.cuda.is_available():
         raise Unsupported("this PyTorch has no CUDA")
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     arrays = transposed(op.input.view(case.input), op.layout, "NCHW"), weights_as(op, case.weights, "OIHW")
     bias = torch.from_numpy(bias_or_zeros(op, case.bias)).cuda()
     # PyTorch pads both sides alike. The larger side gives as many outputs, or one more.
     window = (op.stride, (max(op.pads[::2]), max(op.pads[1::2])), op.dilation, op.group_count)
-    timers = []
-    for layout in (torch.contiguous_format, torch.channels_last):
-        x, weights = (torch.from_numpy(array).cuda().contiguous(memory_format=layout) for array in arrays)
-        timers.append(_graph_timer(partial(_unfused, x, weights, bias, *window)))
-        with contextlib.suppress(RuntimeError):  # cuDNN does not fuse every layer
-            timers.append(_graph_timer(partial(torch.cudnn_convolution_relu, x, weights, bias, *window)))
-    return min(compare(timers, seconds * len(timers))) / _CALLS
+    layouts = [
+        [torch.from_numpy(array).cuda().contiguous(memory_format=layout) for array in arrays]
+        for layout in (torch.contiguous_format, torch.channels_last)
+    ]
+    whole = [partial(f, *pair, bias, *window) for pair in layouts for f in (_unfused, torch.cudnn_convolution_relu)]
+    bare = [partial(torch.nn.functional.conv2d, *pair, None, *window) for pair in layouts]
+    timers = {"cudnn": _fastest(whole, tf32=False), "cudnn_bare": _fastest(bare, tf32=False)}
+    return timers | ({"cudnn_tf32": _fastest(whole, tf32=True)} if op.dtype == "float32" else {})
 
 
 def _unfused(*arguments: Any) -> Any:
     return torch.nn.functional.conv2d(*arguments).relu_()
 
 
-def _graph_timer(call: Callable[[], Any]) -> Callable[[int], float]:
+def _fastest(calls: Iterable[Callable[[], Any]], tf32: bool) -> Timer:
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, tf32
+    timers = []
+    for call in calls:
+        with contextlib.suppress(RuntimeError):  # cuDNN does not fuse every layer
+            timers.append(graph_timer(call))
+    if not timers:
+        raise Unsupported("PyTorch cannot run this layer")
+    seconds = compare(timers, _CHOOSING_SECONDS * len(timers))
+    return partial(warm_time, timers[seconds.index(min(seconds))])
+
+
+def graph_timer(call: Callable[[], Any]) -> Timer:
     call()  # autotunes, which a graph cannot record
     torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(_CALLS):
-            call()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    # `torch.cuda.graph` would also empty the allocator's cache, which takes far longer than the timing.
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        try:
+            for _ in range(_CALLS):
+                call()
+        finally:
+            graph.capture_end()
 
     # The default argument keeps alive the tensors that the graph reads.
     def timer(repeats: int, _tensors: object = call) -> float:
+        replays = ceil_div(repeats, _CALLS)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()
         start.record()
-        for _ in range(repeats):
+        for _ in range(replays):
             graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) * 1e-3 / repeats
+        return start.elapsed_time(end) * 1e-3 / (replays * _CALLS)
 
     return timer

@@ -3,6 +3,8 @@
 #include "cuda_api.h"
 
 #define TVMOPS_VECTOR_BYTES 16
+/* As many as in the graphs of bench/rivals/cudnn.py. */
+#define TVMOPS_GRAPH_LAUNCHES 20
 
 typedef struct {
   CUcontext context;
@@ -120,22 +122,45 @@ static int tvmops_driver_launch(tvmops_program *program, const tvmops_gpu_kernel
   return status ? status : tvmops_leave(tvmops_enqueue(program, kernel, queue, arguments));
 }
 
-/* The time between two events, around launches that follow each other in the stream. */
+/* Records so many launches as a graph. */
+static CUresult tvmops_record(tvmops_program *program, const tvmops_gpu_kernel *kernel, CUstream stream,
+                              void **arguments, int64_t launches, CUgraphExec *replay) {
+  CUgraph graph = NULL;
+  CUresult result = cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  if (result) return result;
+  while (!result && launches-- > 0) result = tvmops_enqueue(program, kernel, stream, arguments);
+  CUresult ended = cuStreamEndCapture(stream, &graph);
+  if (!result) result = ended ? ended : cuGraphInstantiateWithFlags(replay, graph, 0);
+  if (graph) cuGraphDestroy(graph);
+  return result;
+}
+
+/* The time between two events, around replays of a graph: a launch from the host takes longer than a small layer.
+ * The default stream cannot be recorded, so this has its own. */
 TVMOPS_DRIVER int tvmops_driver_time(tvmops_program *program, const tvmops_gpu_kernel *kernel, void *queue,
                                      void **arguments, int64_t repeats, int64_t *nanoseconds) {
+  (void)queue;
+  int64_t launches = repeats < TVMOPS_GRAPH_LAUNCHES ? repeats : TVMOPS_GRAPH_LAUNCHES, replays = repeats / launches;
+  CUstream stream = NULL;
+  CUgraphExec replay = NULL;
   CUevent start = NULL, end = NULL;
   float milliseconds = 0;
   int status = tvmops_enter(program);
   if (status) return status;
-  CUresult result = cuEventCreate(&start, 0);
+  CUresult result = cuStreamCreate(&stream, 0);
+  if (!result) result = cuEventCreate(&start, 0);
   if (!result) result = cuEventCreate(&end, 0);
-  if (!result) result = cuEventRecord(start, queue);
-  while (!result && repeats-- > 0) result = tvmops_enqueue(program, kernel, queue, arguments);
-  if (!result) result = cuEventRecord(end, queue);
+  if (!result) result = tvmops_record(program, kernel, stream, arguments, launches, &replay);
+  if (!result) result = cuGraphLaunch(replay, stream); /* the first replay also uploads the graph */
+  if (!result) result = cuEventRecord(start, stream);
+  for (int64_t done = 0; !result && done < replays; done++) result = cuGraphLaunch(replay, stream);
+  if (!result) result = cuEventRecord(end, stream);
   if (!result) result = cuEventSynchronize(end);
   if (!result) result = cuEventElapsedTime(&milliseconds, start, end);
+  if (replay) cuGraphExecDestroy(replay);
   if (start) cuEventDestroy_v2(start);
   if (end) cuEventDestroy_v2(end);
-  *nanoseconds = (int64_t)(milliseconds * 1e6);
+  if (stream) cuStreamDestroy_v2(stream);
+  *nanoseconds = (int64_t)(milliseconds * 1e6 * (double)repeats / (double)(launches * replays));
   return tvmops_leave(result);
 }

@@ -1,0 +1,128 @@
+"""A bundle's steps on the other machine. This may import NumPy, but neither TVM nor any other package."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Plan, Timing
+from tvmops.bench.kernels import compare
+from tvmops.errors import CheckError, DeviceError, Error, KernelCrash
+from tvmops.records import Record
+from tvmops.runtime.devices.local import LocalDevice
+from tvmops.runtime.devices.protocol import Command, Reply
+from tvmops.targets import api_of
+from tvmops.targets.cpu import Architecture
+from tvmops.testing.case import Case
+from tvmops.testing.rig import Job, Rig
+from tvmops.tuning.measure import Measurer
+from tvmops.tuning.search import Search
+from tvmops.tuning.site import Site
+from tvmops.tuning.timing import Timer, warm_time
+
+# For each contender. A GPU's times vary far less than a CPU's.
+_CPU_SECONDS, _GPU_SECONDS = 0.2, 0.02
+
+
+class BundledDevice(LocalDevice):
+    """Several processes may each have one. While any of them times a kernel, the others leave the hardware alone."""
+
+    def __init__(self, folder: Path, plan: Plan) -> None:
+        self._runner, self._is_held = folder / RUNNER_FILE, False
+        self._runner.chmod(0o700)
+        super().__init__(api=api_of(plan.target))
+        if not self.can_run(plan.target):
+            self.close()
+            raise DeviceError(f"{self.model} is {self.target}, but this bundle is for {plan.target}")
+
+    def _runner_for(self, arch: Architecture) -> Path:
+        return self._runner
+
+    @contextlib.contextmanager
+    def held(self, alone: bool) -> Iterator[None]:
+        if self._is_held:
+            yield
+            return
+        with self._runner.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            self._is_held = True
+            try:
+                yield
+            finally:
+                self._is_held = False
+
+    def request(self, command: Command, *arguments: Any, **keywords: Any) -> Reply:
+        with self.held(alone=command == Command.TIME):
+            return super().request(command, *arguments, **keywords)
+
+
+class Outcome(NamedTuple):
+    error: str
+    log: list[str]
+    layers: list[dict[str, Any]]
+
+
+class Steps:
+    """Runs the steps of a plan, one at a time."""
+
+    def __init__(self, folder: Path, plan: Plan, with_cudnn: bool) -> None:
+        self._folder, self._device = folder, BundledDevice(folder, plan)
+        self._site = Site(self._device, plan.target, plan.threads)
+        self._with_cudnn = with_cudnn and api_of(plan.target) == "cuda" and bool(find_spec("torch"))
+
+    def run(self, step: Check | Timing) -> Outcome:
+        outcome = Outcome("", [], [])
+        try:
+            if isinstance(step, Check):
+                self._check(step)
+            else:
+                outcome.layers.append(self._time(step, outcome.log))
+        except (CheckError, KernelCrash) as error:
+            return outcome._replace(error=str(error))
+        return outcome
+
+    def _check(self, check: Check) -> None:
+        rig = Rig(self._site.target, self._device, None, None, None, None)
+        for kernels in check.kernels:
+            for config, library in kernels.libraries.items():
+                rig.run(Job(kernels.op, config, self._site.threads, kernels.cases(), ()), self._folder / library)
+
+    def _time(self, timing: Timing, log: list[str]) -> dict[str, Any]:
+        layer, kernels, source = timing
+        cases, config = kernels.cases(), next(iter(kernels.libraries))
+        if not source:
+            search = Search(layer.op.tuning_form(), self._site.target, self._site.threads)
+            measurer = Measurer(self._site, search, cases, lambda config: self._folder / kernels.libraries[config])
+
+            def keep(records: Iterator[Record]) -> None:
+                for record in records:
+                    search.learn(record)
+                    log.append(record.encode().decode())
+
+            keep(measurer.trials(kernels.libraries))
+            while search.needs_final:
+                keep(measurer.final())
+            config = search.winner
+        library = self._folder / kernels.libraries[config]
+        with self._site.load_checked(library, config, cases[0]) as kernel, self._device.held(alone=True):
+            rivals, declined = self._rivals(cases[0])
+            timers = [partial(warm_time, kernel.time), *rivals.values()]
+            each = _GPU_SECONDS if api_of(self._site.target) else _CPU_SECONDS
+            seconds, *others = compare(timers, each * len(timers))
+        row = {"name": layer.name, "op": layer.op.tuning_form().to_dict(), "repeats": layer.repeats}
+        row |= {"config": config.to_dict(), "source": source or "bundle", "seconds": seconds}
+        return row | {"rivals": dict(zip(rivals, others, strict=True)), "declined": declined}
+
+    def _rivals(self, case: Case) -> tuple[dict[str, Timer], dict[str, str]]:
+        """Their timers, and why any has none."""
+        if not self._with_cudnn:
+            return {}, {}
+        from tvmops.bench.rivals.cudnn import cudnn_timers
+
+        try:
+            return cudnn_timers(case), {}
+        except (Error, RuntimeError) as error:
+            return {}, {"cudnn": str(error).partition("\n")[0]}
