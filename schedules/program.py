@@ -17,8 +17,7 @@ from tvmops.schedules.nests import Schedule, lower_nest, prefetch_of
 from tvmops.targets import Target
 
 Statement = Any
-# follow_up(program) gives finish(value, index): what to store at that flat index of the output in place of `value`.
-FollowUp = Callable[["Program"], Callable[[Expr, Expr], Expr]]
+FollowUp = Callable[["Program"], Sequence["Step"]]
 Indices = TypeVar("Indices", Sweep, Tiles)
 
 
@@ -30,17 +29,18 @@ class Home(NamedTuple):
     elements: Extent
 
 
+class Step(NamedTuple):
+    """Elementwise work on the way to the output. Each operand is flat, with one element or one for each output."""
+
+    apply: Callable[..., Expr]  # of the value, and an element of each operand
+    operands: Sequence[Tensor]
+
+
 class Stage:
     """A function that runs one task. Tasks are numbered through the `grid`, and `position` is this task's place."""
 
-    def __init__(
-        self,
-        name: str,
-        grid: Sequence[Extent],
-        shape: Sequence[Expr],
-        finish: Callable[[Expr, Expr], Expr] | None = None,
-    ) -> None:
-        self.name, self.shape, self.tasks, self._finish = name, shape, math.prod(grid), finish
+    def __init__(self, name: str, grid: Sequence[Extent], shape: Sequence[Expr], steps: Sequence[Step] = ()) -> None:
+        self.name, self.shape, self.tasks, self._steps = name, shape, math.prod(grid), steps
         self.task = tirx.Var("task", "int32")
         self.pointers: dict[str, Expr] = {}
         self._variables = [self.task, *shape]
@@ -115,10 +115,8 @@ class Stage:
             yield
 
     def emit(self, scatter: Scatter, schedule: Schedule) -> None:
-        if self._finish and scatter.into.op.name == "output":
-            values, place, finish = scatter.values, scatter.place, self._finish
-            finished = te.compute(values.shape, lambda *i: finish(tirx.convert(values[i]), *place(*i)), name="followed")
-            scatter = scatter._replace(values=finished)
+        for number, step in enumerate(self._steps if scatter.into.op.name == "output" else (), 1):
+            scatter = _followed(scatter, step, f"followed_{number}", is_last=number == len(self._steps))
         self._bodies[-1].append(lower_nest(scatter, schedule, self._variables, self._pointer))
 
     def _pointer(self, tensor: Tensor) -> Expr:
@@ -131,6 +129,25 @@ class Stage:
     def function(self) -> tirx.PrimFunc:
         body = _sequence([*self._bodies[0], tirx.Return(tirx.const(0, "int32"))])
         return tirx.PrimFunc([*self.pointers.values(), self.task, *self.shape], body, ir.PrimType("int32"))
+
+
+def _followed(scatter: Scatter, step: Step, name: str, is_last: bool) -> Scatter:
+    """Each step is a tensor of its own. As one expression, a chain would take exponential time to compile."""
+    values, where = scatter.values, scatter.where
+
+    def reader(operand: Tensor) -> Callable[..., Expr]:
+        def element(*index: Expr) -> Expr:
+            return operand[(0,) if operand.shape[0] == 1 else tuple(scatter.place(*index))]
+
+        if is_last or not where:
+            return element
+        # Only the last step runs under the store's own test, and a value that is not stored has no place to read at.
+        nothing = tirx.const(0, operand.dtype)
+        return te.compute(values.shape, lambda *i: te.if_then_else(where(*i), element(*i), nothing), f"{name}_operand")
+
+    reads = [values, *map(reader, step.operands)]
+    result = te.compute(values.shape, lambda *index: step.apply(*(tirx.convert(read(*index)) for read in reads)), name)
+    return scatter._replace(values=result)
 
 
 def _sequence(statements: list[Statement]) -> Statement:
@@ -163,7 +180,7 @@ class Program:
         self.stages: list[Stage] = []
         self.input = op.input._replace(batch=shape[0], height=shape[1], width=shape[2]) if shape else op.input
         self.output = op.output_for(self.input, maximum)
-        self._finish = follow_up(self) if follow_up else None
+        self._steps = follow_up(self) if follow_up else ()
 
     def buffer(self, region: str, name: str, shape: Sequence[Extent], dtype: str) -> Tensor:
         """Only a flat buffer may have a size that depends on the input's."""
@@ -184,7 +201,7 @@ class Program:
         return Tiles(extent, 1 if self.narrow else size)
 
     def stage(self, name: str, *grid: Extent) -> Stage:
-        self.stages.append(Stage(name, grid, self.shape, self._finish))
+        self.stages.append(Stage(name, grid, self.shape, self._steps))
         return self.stages[-1]
 
     def packing_stage(self, name: str, *grid: int) -> Stage:

@@ -1,9 +1,10 @@
 """The schedules of the operators around a network's convolutions. Memory bounds them, so they have no knobs."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import singledispatch
+from functools import partial, singledispatch
 
 import numpy as np
 from tvm import te, tirx
@@ -14,37 +15,38 @@ from tvmops.compute.layers import pool_tile, softmax_row
 from tvmops.compute.primitives import Expr, Scatter, Tensor
 from tvmops.compute.tiling import Blocks, Tiles, power_of_two_below, unravel
 from tvmops.ops import Operator
-from tvmops.ops.elementwise import Binary, Elementwise, Lookup
+from tvmops.ops.elementwise import Elementwise, Lookup
 from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.ops.graph import operand_shapes
 from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
 from tvmops.schedules.cpu.layouts import Matrix, arguments, transpose_matrix, transposed_tile_shape
 from tvmops.schedules.cpu.readers import taps_within
 from tvmops.schedules.cpu.window import copy_any_run
 from tvmops.schedules.nests import registers, vectorized
-from tvmops.schedules.program import FollowUp, Program, Stage
+from tvmops.schedules.program import FollowUp, Program, Stage, Step
 
 # A task with fewer elements would end before another thread had started on it.
 _TASK_ELEMENTS = 16 << 10
 
 
-def _operand(program: Program, shape: Sequence[int]) -> Tensor:
-    """The next input after the first."""
-    number = sum(home.region.startswith("operand") for home in program.homes.values())
+def _operand(program: Program, number: int, shape: Sequence[int]) -> Tensor:
+    """Input `number` + 1 of the node."""
     return program.buffer(f"operand{number}", f"operand{number}", (math.prod(shape),), program.op.dtype)
 
 
+def _operands(program: Program) -> list[Tensor]:
+    return [_operand(program, number, shape) for number, shape in enumerate(operand_shapes(program.op))]
+
+
 def following(steps: Sequence[Elementwise]) -> FollowUp:
-    """Steps that keep the dtype. An operand has one element, or one for each output."""
+    """Steps that keep the dtype. Their operands come after the operator's own, as in `Node.inputs`."""
 
-    def follow_up(program: Program) -> Callable[[Expr, Expr], Expr]:
-        operands = [[_operand(program, shape) for shape in step.operand_shapes[1:]] for step in steps]
-
-        def finish(value: Expr, index: Expr) -> Expr:
-            for step, tensors in zip(steps, operands, strict=True):
-                value = apply(step, value, *(tensor[0 if tensor.shape[0] == 1 else index] for tensor in tensors))
-            return value
-
-        return finish
+    def follow_up(program: Program) -> list[Step]:
+        numbers = itertools.count(len(operand_shapes(program.op)))
+        return [
+            Step(partial(apply, step), [_operand(program, next(numbers), shape) for shape in operand_shapes(step)])
+            for step in steps
+        ]
 
     return follow_up
 
@@ -78,7 +80,7 @@ def build(op: Operator, program: Program) -> None:
 def _elementwise(op: Elementwise, program: Program) -> None:
     *outer, length = op.output_shape
     tensors = [program.buffer("input", "input", (op.input.size,), op.dtype)]
-    tensors += [_operand(program, op.operand_shape)] if isinstance(op, Binary) else []
+    tensors += _operands(program)
     result = program.buffer("output", "output", (op.output.size,), op.result_dtype)
     # Integers narrow best from several vectors at once.
     is_narrow = "int8" in op.dtype + op.result_dtype
@@ -92,7 +94,7 @@ def _elementwise(op: Elementwise, program: Program) -> None:
             steps = (index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(place) if shape[axis] > 1)
             return stage.let(sum(steps))
 
-        reads = [(start(shape), shape[3] > 1) for shape in op.operand_shapes]
+        reads = [(start(shape), shape[3] > 1) for shape in op.input_shapes]
         write = start(op.output_shape)
         with stage.loop(*stage.share(blocks, block)) as tile:
             first = stage.let(tiles.start(tile))
@@ -147,7 +149,7 @@ def _softmax(op: Softmax, program: Program) -> None:
 @build.register
 def _concatenate(op: Concatenate, program: Program) -> None:
     (source, image), (result, output) = arguments(program)
-    sources = [source, *(_operand(program, (*image[:3], channels)) for channels in op.others)]
+    sources = [source, *_operands(program)]
     with _each_row(program, image[:3], output.channels) as (stage, row):
         start = row * output.channels
         for tensor, length in zip(sources, (image.channels, *op.others), strict=True):

@@ -8,6 +8,8 @@ from onnx import helper, numpy_helper
 from tvmops import InputError, load_model
 from tvmops.bench.rivals.runtimes import LiteRt, OnnxRuntime
 from tvmops.reference.layers import run_graph
+from tvmops.runtime.devices import open_device
+from tvmops.runtime.network import load_network
 from tvmops.testing.networks import Difference, random_inputs
 
 
@@ -72,14 +74,16 @@ def make(tmp_path):
 
 @pytest.fixture
 def agrees():
-    """Checks the NumPy reference of a model, fused and unfused, against its own runtime. It compiles nothing."""
+    """Checks a model against its own runtime: compiled, and in NumPy both fused and unfused."""
 
     def check(model, allowed=1e-5, inputs=None):
         assert not model.unsupported
         inputs = inputs or random_inputs(model)
         theirs = {"onnx": OnnxRuntime, "tflite": LiteRt}[model.format](model.path, 1, inputs, []).results().outputs
-        for graph in (model, model.unfused):
-            for found, expected in zip(run_graph(graph, inputs), theirs, strict=True):
+        with open_device() as device, load_network(model, device, device.target, 2, guard=True) as network:
+            compiled = network.run(inputs)
+        for outputs in (compiled, run_graph(model, inputs), run_graph(model.unfused, inputs)):
+            for found, expected in zip(outputs, theirs, strict=True):
                 assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
                 difference = Difference.between("the output", found, expected, allowed)
                 assert not difference.beyond, str(difference)

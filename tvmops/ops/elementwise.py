@@ -16,7 +16,7 @@ _shape = integers(1, (4,), "four positive integers")
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Elementwise(Operator):
     @property
-    def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
+    def input_shapes(self) -> tuple[tuple[int, ...], ...]:
         return (self.input_shape,)
 
     @property
@@ -24,7 +24,7 @@ class Elementwise(Operator):
         return self.dtype
 
     def output_for(self, image: Image, maximum: Callable[[Extent, Extent], Extent] = max) -> Image:
-        return Image.dense(*(max(extents) for extents in zip(*self.operand_shapes, strict=True)))
+        return Image.dense(*(max(extents) for extents in zip(*self.input_shapes, strict=True)))
 
     @property
     def kind(self) -> str:
@@ -58,12 +58,12 @@ class Binary(Elementwise, Activated):
     linear: tuple[int, int, int, int] | None = parsed(integers(-INT32_MAX, (4,), "(a, b, c, shift)"), None)
 
     def _check(self) -> None:
-        if any(1 not in pair and pair[0] != pair[1] for pair in zip(*self.operand_shapes, strict=True)):
+        if any(1 not in pair and pair[0] != pair[1] for pair in zip(*self.input_shapes, strict=True)):
             raise refuse("operand_shape", self.operand_shape, f"one that broadcasts with {self.input_shape}")
         super()._check()
 
     @property
-    def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
+    def input_shapes(self) -> tuple[tuple[int, ...], ...]:
         return self.input_shape, self.operand_shape
 
     @property

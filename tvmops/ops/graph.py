@@ -10,6 +10,7 @@ import numpy as np
 from tvmops.errors import InputError
 from tvmops.ops.base import Operator
 from tvmops.ops.elementwise import Elementwise
+from tvmops.ops.layers import Concatenate
 
 
 class Number(NamedTuple):
@@ -82,11 +83,18 @@ class Graph:
         return f"<{type(self).__name__} {listed(self.inputs)} -> {listed(self.outputs)}, {len(self.nodes)} layers>"
 
 
-def single_node(op: Operator, shapes: Sequence[tuple[int, ...]] = ()) -> Graph:
-    """An operator without weights as a network. `shapes` are those of its inputs after the first."""
+def operand_shapes(op: Operator) -> Sequence[tuple[int, ...]]:
+    """The shapes of an operator's inputs after the first."""
+    if isinstance(op, Concatenate):
+        return [(*op.input_shape[:3], channels) for channels in op.others]
+    return op.input_shapes[1:] if isinstance(op, Elementwise) else ()
+
+
+def single_node(op: Operator) -> Graph:
+    """An operator without weights as a network."""
     ports = [
         Port(f"input{index}", shape, Number(op.dtype), Buffer(math.prod(shape), op.dtype))
-        for index, shape in enumerate([op.input_shape, *shapes])
+        for index, shape in enumerate([op.input_shape, *operand_shapes(op)])
     ]
     dtype = op.result_dtype if isinstance(op, Elementwise) else op.dtype
     result = Port("output", op.output_shape, Number(dtype), Buffer(op.output.size, dtype))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvmops.errors import InputError
 from tvmops.ops import Activated, Convolution, GlobalAvgPool, Operator, Quant
 from tvmops.ops.elementwise import Binary, Convert, Elementwise, Lookup
-from tvmops.ops.graph import Graph, Node
+from tvmops.ops.graph import Graph, Node, operand_shapes
 from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
 from tvmops.reference import compute
 from tvmops.reference.activations import activate
@@ -27,7 +28,7 @@ def run_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 def run_node(node: Node, inputs: Sequence[np.ndarray]) -> np.ndarray:
     value, *operands = inputs
     for op in (node.op, *node.follow_up):
-        count = len(op.others) if isinstance(op, Concatenate) else isinstance(op, Binary)
+        count = len(operand_shapes(op))
         if isinstance(op, Convolution | GlobalAvgPool):
             value = compute(op, value.reshape(op.input_shape), node.weights, node.bias)
         else:
@@ -52,7 +53,9 @@ def compute_layer(op: Operator, x: np.ndarray, *others: np.ndarray) -> np.ndarra
         amounts = np.array([op.before, op.after]).T
         kept = tuple(slice(max(-a, 0), size - max(-b, 0)) for size, (a, b) in zip(x.shape, amounts, strict=True))
         return np.pad(x[kept], np.maximum(amounts, 0), constant_values=op.value)
-    return np.concatenate([x, *(other.reshape(*x.shape[:3], -1) for other in others)], -1)
+    if isinstance(op, Concatenate):
+        return np.concatenate([x, *(other.reshape(*x.shape[:3], -1) for other in others)], -1)
+    raise InputError(f"the reference has no layer {op}")
 
 
 def round_ties_away(x: np.ndarray) -> np.ndarray:

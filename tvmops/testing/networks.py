@@ -8,9 +8,7 @@ import numpy as np
 
 from tvmops.errors import CheckError
 from tvmops.ops import Operator
-from tvmops.ops.elementwise import Elementwise
 from tvmops.ops.graph import Graph, single_node
-from tvmops.ops.layers import Concatenate
 from tvmops.records.log import LogPath
 from tvmops.reference.layers import run_graph
 from tvmops.runtime.devices import Device
@@ -96,6 +94,4 @@ class LayerTester(NetworkTester):
     errors = LAYER_ERROR
 
     def __init__(self, op: Operator, *, inputs: list[np.ndarray] | None = None, seed: int = 0) -> None:
-        others = list(op.operand_shapes[1:]) if isinstance(op, Elementwise) else []
-        others += [(*op.input_shape[:3], channels) for channels in op.others] if isinstance(op, Concatenate) else []
-        super().__init__(single_node(op, others), inputs=inputs, seed=seed)
+        super().__init__(single_node(op), inputs=inputs, seed=seed)
