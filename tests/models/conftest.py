@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from tvmops import InputError, load_model
 from tvmops.bench.rivals.runtimes import LiteRt, OnnxRuntime
-from tvmops.reference.layers import run_graph
+from tvmops.reference.graphs import run_graph
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.network import load_network
 from tvmops.testing.networks import Difference, random_inputs
@@ -46,9 +46,9 @@ class OnnxMaker:
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         ports = [helper.make_tensor_value_info(name, kind, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, ports, self.constants)
-        onnx.save(
-            helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9), self.path, **options
-        )
+        versions = {"": opset, "com.microsoft": 1}
+        imports = [helper.make_opsetid(domain, versions[domain]) for domain in {node.domain for node in self.nodes}]
+        onnx.save(helper.make_model(graph, opset_imports=imports, ir_version=10), self.path, **options)
         return self.path
 
     def classifier(self, size=12):

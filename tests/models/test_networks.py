@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import tvmops
 from tvmops.cli import main
 from tvmops.codegen.arena import Life, lay_out
-from tvmops.reference.layers import run_graph
+from tvmops.reference.graphs import run_graph
 from tvmops.testing.networks import NetworkTester, random_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -1,4 +1,4 @@
-"""The ONNX reader against ONNX Runtime. test_networks.py runs the compiled code."""
+"""The ONNX reader against ONNX Runtime."""
 
 import itertools
 from pathlib import Path

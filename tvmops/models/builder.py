@@ -100,7 +100,7 @@ class Builder(Arranger):
     ) -> Value:
         """`x` is NHWC and `filters` OHWI, with as many groups as their channels imply. `fields` are Conv2d's."""
         outputs, height, width, inputs = filters.shape
-        integers = None if result.is_float else quantized_filters(x.number, filters, bias, self.rounding)
+        integers = None if result.is_float else quantized_filters(x.number, filters, bias)
         if not integers and bias and bias.scale is None and bias.data.dtype.kind != "f":
             raise Unsupported("an integer bias with weights that an integer convolution cannot take")
         x, typing = self._typed(x, result, rounding, **integers.quant) if integers else (self.convert(x), {})

@@ -37,7 +37,7 @@ class Filters(NamedTuple):
     quant: dict[str, Any]
 
 
-def quantized_filters(source: Number, filters: Constant, bias: Constant | None, rounding: str) -> Filters | None:
+def quantized_filters(source: Number, filters: Constant, bias: Constant | None) -> Filters | None:
     """None unless an integer convolution can take them. Their first axis is the output channel."""
     weights, scale, zero_points = filters
     if source.is_float or scale is None or zero_points is None or weights.dtype.name not in EIGHT_BITS:
@@ -57,9 +57,6 @@ def quantized_filters(source: Number, filters: Constant, bias: Constant | None, 
             return None
         weights, biases, scale = _with_headroom(weights, zero_point, steps.astype("int32"), scale)
     quant = {"weight_scale": scale.tolist() if scale.size > 1 else scale.item(), "weight_zero_point": zero_point}
-    if (source.dtype, rounding, scale.size) == ("uint8", "tflite", 1):
-        # For uint8, TFLite rounds the product of these two scales to float32.
-        quant |= {"input_scale": 1.0, "weight_scale": step.item()}
     return Filters(weights, biases, quant)
 
 

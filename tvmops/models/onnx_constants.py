@@ -1,81 +1,95 @@
-"""Evaluates the ONNX nodes whose inputs are all constant. None of them can loop."""
+"""Works out shapes and constants with the onnx package's own inference and reference operators."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from onnx import helper
+import onnx
+from onnx import external_data_helper, helper, numpy_helper
 
-from tvmops.models.onnx_nodes import SHAPES, OnnxNode
-from tvmops.models.values import Constant, Unsupported
+from tvmops.models.values import Unsupported
 
-
-def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _slice(node: OnnxNode, data: np.ndarray, *_: object) -> np.ndarray:
-    starts, ends, index = node.setting("starts", 1), node.setting("ends", 2), [slice(None)] * data.ndim
-    axes, steps = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4, [1] * len(starts))
-    for axis, *bounds in zip(axes, starts, ends, steps, strict=True):
-        index[axis] = slice(*bounds)
-    return data[tuple(index)]
+# The inputs of which only the shape or the type matters.
+SHAPE_INPUTS = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+# The sizes of their results depend on the data, but are within a small multiple of their inputs'.
+_SELECTIONS = ("NonZero", "Unique", "Compress")
+# Longer constants cannot be shapes, axes or pads.
+_LONGEST_SETTING = 64
 
 
-def _constant(node: OnnxNode) -> np.ndarray:
-    ((name, value),) = node.attributes.items()
-    if not name.startswith(("value_int", "value_float")) and name != "value":
-        raise Unsupported(name)
-    return np.asarray(value, "float32" if "float" in name else None)
+def subgraphs(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _quantize(node: OnnxNode, x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None = None) -> np.ndarray:
-    zero = np.zeros(1, "uint8") if zero_point is None else zero_point
-    if zero.dtype.kind not in "iu" or node.attributes.get("block_size") or node.attributes.get("output_dtype"):
-        raise Unsupported("blocks, output_dtype or a type that is no integer")
-    along, limits = Constant.quantized(x, scale, zero, node.attributes.get("axis", 1)), np.iinfo(zero.dtype)
-    return np.clip(np.rint(x / along.scale) + along.zero_point, limits.min, limits.max).astype(zero.dtype)
+def schema_of(node: Any, opset: int) -> Any:
+    """None for an operator that is not ONNX's own."""
+    with suppress(onnx.defs.SchemaError):
+        return onnx.defs.get_schema(node.op_type, opset) if node.domain in ("", "ai.onnx") else None
+    return None
 
 
-_BROADCASTING: dict[str, Callable[..., Any]] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Equal": np.equal, "Where": np.where},
-    **{"Neg": np.negative, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Floor": np.floor, "Ceil": np.ceil},
-    "Pow": lambda x, y: np.power(x, y).astype(x.dtype),
-    "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
-    "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
-}
-# These take the node first.
-_OTHERS: dict[str, Callable[..., Any]] = {
-    "Constant": _constant,
-    "ConstantOfShape": lambda node, shape: np.full(shape, np.ravel(node.attributes.get("value", np.float32(0)))[0]),
-    "Expand": lambda _, x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
-    "Gather": lambda node, x, indices: x.take(indices, node.attributes.get("axis", 0)),
-    "Concat": lambda node, *arrays: np.concatenate(arrays, node.attributes["axis"]),
-    "Slice": _slice,
-    "Cast": lambda node, x: x.astype(helper.tensor_dtype_to_np_dtype(node.attributes["to"])),
-    "CastLike": lambda _, x, like: x.astype(like.dtype),
-    "QuantizeLinear": _quantize,
-}
-FOLDABLE = (*_BROADCASTING, *_OTHERS, *SHAPES)
+def tensor_type(dtype: Any, shape: Sequence[int]) -> Any:
+    """A model's float16 is float32 here."""
+    kind = np.dtype("float32" if np.dtype(dtype) == "float16" else dtype)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(kind), shape)
 
 
-def result_size(kind: str, inputs: Sequence[np.ndarray | None]) -> int:
-    """No more elements than this are made. It is known before any memory is taken."""
-    arrays = [array for array in inputs if array is not None]
-    if kind in _BROADCASTING:
-        return math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
-    if kind == "ConstantOfShape":
-        return abs(math.prod(arrays[0].tolist()))
-    if kind == "Expand":
-        return math.prod(np.broadcast_shapes(arrays[0].shape, tuple(arrays[1].tolist())))
-    if kind == "Gather":
-        return arrays[0].size * arrays[1].size // max(min(arrays[0].shape), 1)
-    return sum(array.size for array in arrays)
+def known_shape(kind: Any) -> tuple[int, ...] | None:
+    axes = kind.tensor_type.shape.dim
+    is_known = kind.tensor_type.HasField("shape") and all(a.HasField("dim_value") and a.dim_value >= 0 for a in axes)
+    return tuple(axis.dim_value for axis in axes) if is_known else None
 
 
-def fold(kind: str, node: OnnxNode, inputs: Sequence[Any]) -> np.ndarray:
-    if kind in SHAPES:
-        return inputs[0].reshape(SHAPES[kind](inputs[0], node))
-    return np.asarray(_BROADCASTING[kind](*inputs) if kind in _BROADCASTING else _OTHERS[kind](node, *inputs))
+def inferred(node: Any, opset: int, types: Mapping[str, Any], constants: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """The types of those outputs whose shapes follow from the inputs."""
+    schema = schema_of(node, opset)
+    if schema is None or not all(name in types for name in node.input if name):
+        return {}
+    data = {
+        name: numpy_helper.from_array(array.astype("float32") if array.dtype == "float16" else array)
+        for name, array in constants.items()
+        if array.size <= _LONGEST_SETTING
+    }
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        found = onnx.shape_inference.infer_node_outputs(schema, node, dict(types), data)
+        return {name: kind for name, kind in found.items() if known_shape(kind) is not None}
+    return {}
+
+
+def can_fold(node: Any, opset: int) -> bool:
+    """A loop could run for ever."""
+    return schema_of(node, opset) is not None and not node.op_type.startswith(_RANDOM) and not any(subgraphs(node))
+
+
+def fold(node: Any, opset: int, inputs: Mapping[str, np.ndarray], spend: Callable[[int], None]) -> list[np.ndarray]:
+    """The node's outputs. `spend` hears of their bytes before any memory is taken."""
+    from onnx.reference import ReferenceEvaluator
+
+    if any(external_data_helper.uses_external_data(attribute.t) for attribute in node.attribute):
+        raise Unsupported("an attribute with external data")
+    if any(array.dtype == "float32" for array in inputs.values()):
+        inputs = {
+            name: array.astype("float32") if array.dtype == "float16" else array for name, array in inputs.items()
+        }
+    if node.op_type in _SELECTIONS:
+        spend(sum(32 * array.size * max(array.ndim, 1) for array in inputs.values()))
+    else:
+        types = inferred(node, opset, {name: tensor_type(x.dtype, x.shape) for name, x in inputs.items()}, inputs)
+        if not all(name in types for name in node.output if name):
+            raise Unsupported("constant inputs that do not give its result a shape")
+        for kind in types.values():
+            itemsize = helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type).itemsize
+            spend(math.prod(known_shape(kind) or ()) * itemsize)
+    own = onnx.NodeProto()
+    own.CopyFrom(node)
+    own.domain = ""
+    ports = ([helper.make_empty_tensor_value_info(name) for name in names if name] for names in (inputs, node.output))
+    try:
+        evaluator = ReferenceEvaluator(helper.make_graph([own], "constant", *ports), opsets={"": opset})
+        return [np.asarray(array) for array in evaluator.run(None, dict(inputs))]
+    except Exception as error:  # Each operator has its own, for a form that it lacks or inputs that are invalid.
+        raise Unsupported(f"constant inputs that cannot be evaluated ({error})"[:200]) from error

@@ -1,48 +1,31 @@
 """What each ONNX operator means. Its images are NCHW, which the builder sees through a transposed view."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from tvmops.models import onnx_windows
-from tvmops.models.builder import Builder
 from tvmops.models.integers import quantize
+from tvmops.models.source_node import SourceNode
 from tvmops.models.values import Constant, Operand, Unsupported, Value, constant_of, quantized, value_of
 from tvmops.ops import Activation
 from tvmops.ops.graph import FLOAT32, Number
 
 
-class OnnxNode(NamedTuple):
-    builder: Builder
-    inputs: Sequence[Operand | None]
-    attributes: dict[str, Any]
+@dataclasses.dataclass
+class OnnxNode(SourceNode):
     opset: int
-    result: Number  # what the output is about to be quantized to, or float32
     is_raw: bool  # whether the inputs are integers, and not the real numbers that they stand for
-
-    def given(self, position: int) -> Operand | None:
-        return self.inputs[position] if position < len(self.inputs) else None
-
-    def operand(self, position: int) -> Operand:
-        if (operand := self.given(position)) is None:
-            raise ValueError("a node lacks one of its inputs")
-        return operand
-
-    @property
-    def x(self) -> Value:
-        return value_of(self.operand(0))
-
-    def constant(self, position: int, what: str) -> Constant | None:
-        return constant_of(self.operand(position), what) if self.given(position) else None
 
     def setting(self, name: str, position: int, default: Any = None) -> Any:
         """What was an attribute in older opsets, and is an input in newer ones."""
-        constant = self.constant(position, name)
+        constant = self.optional_constant(position, name)
         if constant is None:
             return self.attributes.get(name, default)
         return (constant.data if constant.scale is None else constant.real).tolist()
@@ -65,43 +48,54 @@ def _dequantized(x: Operand, scale: Operand | None, zero_point: Operand | None, 
 
 
 def _dequantize(node: OnnxNode) -> Operand:
-    if node.attributes.get("block_size"):
-        raise Unsupported("blocked quantization")
+    if node.attributes.get("output_dtype", 0) not in (0, TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise Unsupported("an output_dtype other than float32 or float16")
     return _dequantized(node.operand(0), node.operand(1), node.given(2), node.attributes.get("axis", 1))
 
 
 def _quantize(node: OnnxNode) -> Value:
-    dtype = "int8" if node.attributes.get("output_dtype") == TensorProto.INT8 else "uint8"
-    return node.builder.convert(node.x, number_of(node.operand(1), node.given(2), dtype))
+    node.attributes.ignore("axis", "saturate")  # The scale is a single one, and integers always saturate.
+    declared = node.attributes.get("output_dtype")
+    dtype = helper.tensor_dtype_to_np_dtype(declared or TensorProto.UINT8).name
+    number = number_of(node.operand(1), node.given(2), dtype)
+    if declared and number.dtype != dtype:
+        raise Unsupported(f"the output_dtype {dtype} with a {number.dtype} zero point")
+    return node.builder.convert(node.x, number)
 
 
-def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None, node: OnnxNode) -> Any:
+def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None, node: OnnxNode) -> Value:
     """A QLinear operator is `kind` between dequantizing and quantizing. Each of `sides` is followed by its scales."""
     if node.attributes.get("channels_last"):
         raise Unsupported("channels_last")
-    axis = 0 if kind == "Conv" or node.attributes.get("transB") else -1
+    axis = 0 if kind == "Conv" or (kind == "Gemm" and node.attributes.get("transB")) else -1
     inputs = [_dequantized(node.operand(side), node.operand(side + 1), node.given(side + 2), axis) for side in sides]
     dtype = value_of(inputs[0]).number.dtype
     number = number_of(node.given(result), node.given(result + 1), dtype) if node.given(result) else FLOAT32
-    addend = node.constant(bias, "biases") if bias else None
-    if addend and isinstance(x := inputs[0], Value) and isinstance(w := inputs[1], Constant) and w.scale is not None:
-        inputs.append(Constant.quantized(addend.data.ravel(), w.scale * np.float32(x.number.scale), np.zeros(1), 0))
-    opset = node.attributes.get("opset", node.opset)
-    return HANDLERS[kind](node._replace(inputs=inputs, result=number, opset=opset, is_raw=False))
+    if addend := node.optional_constant(bias, "biases") if bias else None:
+        scale = constant_of(inputs[1], "weights").scale
+        assert scale is not None
+        step = scale * np.float32(value_of(inputs[0]).number.scale) * np.float32(node.attributes.get("alpha", 1))
+        inputs.append(Constant.quantized(addend.data, step.ravel(), np.zeros(1), -1))
+    opset = node.attributes.get("opset", node.opset) if kind == "Softmax" else node.opset
+    real = dataclasses.replace(node, inputs=inputs, result=number, opset=opset, is_raw=False)
+    return node.builder.convert(value_of(HANDLERS[kind](real)), number)
 
 
 def _convolution(node: OnnxNode) -> Value:
     filters = constant_of(node.operand(1), "weights")
     x, kernel = onnx_windows.image(node.builder, node.x), filters.shape[2:]
+    if tuple(node.attributes.get("kernel_shape", kernel)) != kernel:
+        raise Unsupported(f"a kernel_shape other than that of its weights, {kernel}")
     if x.shape[3] != filters.shape[1] * node.attributes.get("group", 1):
         raise Unsupported(f"weights of shape {filters.shape} on {x.shape[3]} channels")
     filters = (filters.with_axes(2) if len(kernel) == 1 else filters).transposed(0, 2, 3, 1)
     window, _ = onnx_windows.window(node.attributes, x, kernel)
-    y = node.builder.convolve(x, filters, node.constant(2, "biases"), node.result, **window)
+    y = node.builder.convolve(x, filters, node.optional_constant(2, "biases"), node.result, **window)
     return onnx_windows.restored(node.builder, y, node.x)
 
 
 def _pool(function: str, node: OnnxNode) -> Value:
+    node.attributes.ignore("storage_order")  # of the indices, which are a second output
     x = onnx_windows.image(node.builder, node.x)
     window, declared = onnx_windows.window(node.attributes, x, node.attributes.get("kernel_shape", node.x.shape[2:]))
     window |= {"counted_padding": declared} if node.attributes.get("count_include_pad") else {}
@@ -110,27 +104,34 @@ def _pool(function: str, node: OnnxNode) -> Value:
 
 
 def _reduce_mean(node: OnnxNode) -> Value:
-    axes = node.setting("axes", 1)
-    if not axes and node.attributes.get("noop_with_empty_axes"):
+    axes, keeps_axes = node.setting("axes", 1), node.attributes.get("keepdims", 1)
+    if node.attributes.get("noop_with_empty_axes") and not axes:
         return node.x
-    return node.builder.mean(node.x, axes or range(len(node.x.shape)), node.attributes.get("keepdims", 1), node.result)
+    return node.builder.mean(node.x, axes or range(len(node.x.shape)), keeps_axes, node.result)
 
 
 def _gemm(node: OnnxNode) -> Value:
-    settings, filters, bias = node.attributes, constant_of(node.operand(1), "weights"), node.constant(2, "biases")
+    settings, filters, bias = (
+        node.attributes,
+        constant_of(node.operand(1), "weights"),
+        node.optional_constant(2, "biases"),
+    )
     if len(filters.shape) != 2 or (bias and bias.data.size != (bias.shape or (1,))[-1]):
         raise Unsupported("weights that are not a matrix, or a bias for each row")
     filters = filters if settings.get("transB") else filters.transposed(1, 0)
-    if settings.get("alpha", 1) != 1:
-        filters = Constant(filters.real * np.float32(settings["alpha"]))
-    if bias and (settings.get("beta", 1) != 1 or bias.data.size != filters.shape[0]):
-        bias = Constant(np.broadcast_to(bias.real.ravel(), filters.shape[0]) * np.float32(settings.get("beta", 1)))
+    alpha, beta = (np.float32(settings.get(name, 1)) for name in ("alpha", "beta"))
+    if alpha != 1:
+        keeps_integers = filters.scale is not None and alpha > 0
+        filters = filters._replace(scale=alpha * filters.scale) if keeps_integers else Constant(filters.real * alpha)  # type: ignore[operator]
+    if bias and (beta != 1 or bias.data.size != filters.shape[0]):
+        bias = Constant(np.broadcast_to(bias.real.ravel(), filters.shape[0]) * beta)
     return node.builder.dense(node.x.transposed(1, 0) if settings.get("transA") else node.x, filters, bias, node.result)
 
 
 def _batch_normalization(node: OnnxNode) -> Value:
     if node.attributes.get("training_mode") or not node.attributes.get("spatial", 1):
         raise Unsupported("training mode, or statistics for each element")
+    node.attributes.ignore("momentum")  # for training
     shape = (-1,) + (1,) * (len(node.x.shape) - 2)
     parts = (constant_of(node.operand(i), "statistics").real.astype("float64").reshape(shape) for i in range(1, 5))
     scale, shift, mean, variance = parts
@@ -173,7 +174,7 @@ def _softmax(node: OnnxNode) -> Value:
 
 
 def _concat(node: OnnxNode) -> Value:
-    parts = [value_of(node.operand(position)) for position in range(len(node.inputs))]
+    parts = node.parts
     if node.is_raw:
         parts = [part._replace(number=parts[0].number) for part in parts]
     number = parts[0].number if len({part.number for part in parts}) == 1 else node.result
@@ -199,7 +200,8 @@ def _reshaped(shape_of: Callable[[np.ndarray, OnnxNode], Sequence[int]], node: O
 
 
 def _new_shape(x: np.ndarray, node: OnnxNode) -> list[int]:
-    return [extent or x.shape[axis] for axis, extent in enumerate(node.setting("shape", 1))]
+    copies_zeros = not node.attributes.get("allowzero")
+    return [extent or x.shape[axis] * copies_zeros for axis, extent in enumerate(node.setting("shape", 1))]
 
 
 def _transpose(node: OnnxNode) -> Operand:
@@ -208,17 +210,23 @@ def _transpose(node: OnnxNode) -> Operand:
 
 
 def _cast(node: OnnxNode) -> Value:
+    node.attributes.ignore("saturate", "round_mode")  # for 8-bit floats
     if node.attributes["to"] not in (TensorProto.FLOAT, TensorProto.FLOAT16):
         raise Unsupported("a cast to anything but float32 or float16")
     return node.builder.convert(node.x._replace(number=Number(node.x.number.dtype)) if node.is_raw else node.x)
 
 
-def _shape(node: OnnxNode) -> Constant:
-    return Constant(np.array(node.operand(0).shape[node.attributes.get("start") : node.attributes.get("end")], "int64"))
+def _dropout(node: OnnxNode) -> Operand:
+    if np.any(node.setting("training_mode", 2)):
+        raise Unsupported("training_mode")
+    # Only training uses the ratio and the seed.
+    node.given(1)
+    node.attributes.ignore("ratio", "seed")
+    return node.operand(0)
 
 
 # The new shape of an array.
-SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
+_SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
     "Reshape": _new_shape,
     "Flatten": lambda x, node: (math.prod(x.shape[: node.attributes.get("axis", 1)]), -1),
     "Squeeze": lambda x, node: x.squeeze(tuple(node.setting("axes", 1, ())) or None).shape,
@@ -227,12 +235,11 @@ SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
 # These only move elements, so they take integers too.
 MOVES: dict[str, Callable[[OnnxNode], Operand]] = {
     "Identity": lambda node: node.operand(0),
-    "Dropout": lambda node: node.operand(0),
-    **{kind: partial(_reshaped, shape_of) for kind, shape_of in SHAPES.items()},
+    "Dropout": _dropout,
+    **{kind: partial(_reshaped, shape_of) for kind, shape_of in _SHAPES.items()},
     "Transpose": _transpose,
     "Concat": _concat,
     "Pad": _pad,
-    "Shape": _shape,
     "MaxPool": partial(_pool, "max"),
     "GlobalMaxPool": partial(_pool, "max"),
 }

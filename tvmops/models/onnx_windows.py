@@ -1,9 +1,10 @@
 """ONNX's images and sliding windows, in one or two dimensions, as NHWC with explicit padding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tvmops.models.builder import Builder
+from tvmops.models.source_node import Attributes
 from tvmops.models.values import Unsupported, Value
 from tvmops.ops.fields import integer
 from tvmops.ops.geometry import sweep
@@ -22,14 +23,18 @@ def restored(builder: Builder, y: Value, source: Value) -> Value:
     return y if len(source.shape) == 4 else builder.reshape(y, (*y.shape[:2], -1))
 
 
-def window(attributes: Mapping[str, Any], x: Value, kernel: Sequence[int]) -> tuple[dict[str, Any], tuple[int, ...]]:
+def window(attributes: Attributes, x: Value, kernel: Sequence[int]) -> tuple[dict[str, Any], tuple[int, ...]]:
     """The fields of a windowed operator, and the padding without what `ceil_mode` adds."""
-    rank, mode = len(kernel), attributes.get("auto_pad", b"NOTSET")
+    rank, mode = len(kernel), attributes.get("auto_pad") or b"NOTSET"
+    if mode not in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"):
+        raise Unsupported(f"the auto_pad {mode.decode(errors='replace')!r}")
 
     def pair(name: str, values: Sequence[int], neutral: int) -> list[int]:
         return [integer(neutral)(name, value) for value in [neutral] * (2 - rank) + list(values or [neutral] * rank)]
 
-    pads = attributes.get("pads", ()) if mode == b"NOTSET" else ()
+    pads = attributes.get("pads", ())
+    if any(pads) and mode != b"NOTSET":
+        raise Unsupported("both pads and auto_pad")
     kernel = pair("kernel_shape", kernel, 1)
     strides, dilations = (pair(name, attributes.get(name, ()), 1) for name in ("strides", "dilations"))
     axes = zip(

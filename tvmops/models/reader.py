@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from tvmops.errors import InputError
+from tvmops.models.arranger import MAX_WEIGHT_BYTES
 from tvmops.models.builder import Builder
 from tvmops.models.values import Operand, Value, value_of
 from tvmops.ops.fields import refuse
@@ -16,7 +17,7 @@ Key = str | int
 
 
 class _UnknownShape(Exception):
-    """An input comes from an unsupported node, and the file does not tell its shape."""
+    """An input comes from an unsupported node, and it is a constant or the file does not tell its shape."""
 
 
 class Reader(ABC):
@@ -32,6 +33,9 @@ class Reader(ABC):
         self._outputs: list[Port] = []
         self._unsupported: list[str] = []
         self._loose_ends: list[Value] = []
+        # The tensors that depend on the values of the inputs. All others are folded.
+        self.computed: set[Key] = set()
+        self._constant_bytes = 0
 
     @abstractmethod
     def read(self) -> None: ...
@@ -57,9 +61,16 @@ class Reader(ABC):
         if count > MAX_NODES:
             raise ValueError(f"it has {count:,} nodes; the limit is {MAX_NODES:,}")
 
+    def spend(self, size: int) -> None:
+        """Counts the bytes of a constant, before they are taken."""
+        self._constant_bytes += size
+        if self._constant_bytes > MAX_WEIGHT_BYTES:
+            raise MemoryError(f"its constants pass the limit of {MAX_WEIGHT_BYTES >> 30} GiB")
+
     def add_input(self, key: Key, name: str, extents: Sequence[int | None], number: Callable[[], Number]) -> None:
         """None stands for a symbolic extent. `input_shape` applies to the first input, and its batch to the others."""
         given, shape = self._input_shape, list(extents)
+        self.computed.add(key)
         if given and not self._inputs:
             if len(given) != len(shape):
                 raise refuse("input_shape", tuple(given), f"{len(shape)} extents, like input {name!r}: {shape}")
@@ -78,34 +89,45 @@ class Reader(ABC):
         self.operands[key] = value
 
     def add_node(
-        self, name: str, kind: str, inputs: Sequence[Key], outputs: Sequence[Key], run: Callable[[], Operand | None]
+        self,
+        name: str,
+        kind: str,
+        inputs: Sequence[Key],
+        outputs: Sequence[Key],
+        run: Callable[[], Sequence[Operand]],
     ) -> None:
-        """`run` returns the first output."""
+        """`run` returns the outputs, or the first few. `inputs` are those whose values it reads."""
         self.builder.name = name
+        if self.computed.intersection(inputs):
+            self.computed.update(outputs)
         try:
-            result = run()
+            results = run()
         except (InputError, _UnknownShape) as error:
             if isinstance(error, InputError):
                 self._unsupported.append(f"node {name!r} ({kind}){': ' * bool(error.args)}{error}")
             self._loose_ends += [x for key in inputs if isinstance(x := self.operands.get(key), Value)]
-            self.operands |= {key: self.declared(key) for key in outputs}
+            # Nothing stands in for a constant, or its readers would be blamed for taking a computed tensor.
+            self.operands |= {key: self.declared(key) if key in self.computed else None for key in outputs}
             return
-        if result is not None:
-            self.operands[outputs[0]] = result
-        if isinstance(result, Value) and result.buffer not in self._tapped:
-            self.tap(outputs[0], result)
+        for key, result in zip(outputs, results, strict=False):
+            self.operands[key] = result
+            if isinstance(result, Value):
+                self.computed.add(key)
+                if result.buffer not in self._tapped:
+                    self.tap(key, result)
 
     def tap(self, key: Key, value: Value) -> None:
         self.taps[key] = value
         self._tapped.add(value.buffer)
 
     def add_output(self, key: Key, name: str, convert: Callable[[Value], Value]) -> None:
-        def run() -> None:
+        def run() -> list[Operand]:
             x = self.builder.arrange(convert(value_of(self.operand(key))))
             if x.buffer.data is not None or any(x.buffer is port.buffer for port in self._inputs + self._outputs):
                 # The caller has separate memory for each.
                 copy = Pad((1, 1, 1, x.buffer.size), dtype=x.number.dtype, before=(0,) * 4, after=(0,) * 4)
                 x = self.builder.emit(copy, [x], x)
             self._outputs.append(Port(name, x.shape, x.number, x.buffer))
+            return []
 
         self.add_node(name, "output", [key], [], run)

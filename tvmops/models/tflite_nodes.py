@@ -1,17 +1,17 @@
 """What each TFLite operator means."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from tvmops.models import tflite_tables
-from tvmops.models.builder import Builder
-from tvmops.models.values import Constant, Operand, Unsupported, Value, constant_of, value_of
+from tvmops.models.source_node import Attributes, SourceNode
+from tvmops.models.values import Constant, Operand, Unsupported, Value
 from tvmops.ops import Activation
-from tvmops.ops.graph import FLOAT32, Number
+from tvmops.ops.graph import FLOAT32
 
 _CLAMPS = {
     "RELU": Activation("relu"),
@@ -23,89 +23,93 @@ _CLAMPS = {
 _FUSED = dict(enumerate([None, _CLAMPS["RELU"], _CLAMPS["RELU_N1_TO_1"], _CLAMPS["RELU6"]]))
 
 
-class TfliteNode(NamedTuple):
-    builder: Builder
-    inputs: Sequence[Operand | None]
-    result: Number
-    table: Any  # of its options
-
-    def operand(self, position: int) -> Operand:
-        if (operand := self.inputs[position]) is None:
-            raise ValueError("a node lacks one of its inputs")
-        return operand
-
-    @property
-    def x(self) -> Value:
-        return value_of(self.operand(0))
-
-    def constant(self, position: int, what: str) -> Constant:
-        return constant_of(self.operand(position), what)
-
-    def integers(self, position: int, what: str) -> Any:
-        return self.constant(position, what).data.astype("int64").tolist()
-
-    @property
-    def bias(self) -> Constant | None:
-        return self.constant(2, "biases") if any(self.inputs[2:3]) else None
-
-    def options(self, name: str) -> Any:
-        options = getattr(tflite, f"{name}Options")()
-        # An empty table, whose fields all have their defaults.
-        options.Init(*((self.table.Bytes, self.table.Pos) if self.table else (b"\4\0\4\0\4\0\0\0", 4)))
-        return options
+# The table of options of each operator that reads any.
+_OPTIONS = {
+    **{"CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D", "FULLY_CONNECTED": "FullyConnected"},
+    **{"MAX_POOL_2D": "Pool2D", "AVERAGE_POOL_2D": "Pool2D", "MEAN": "Reducer", "LEAKY_RELU": "LeakyRelu"},
+    **{kind: kind.title() for kind in ("ADD", "SUB", "MUL", "SOFTMAX", "CONCATENATION", "RESHAPE", "SQUEEZE")},
+}
 
 
-def _fused(options: Any) -> Activation | None:
-    if options.FusedActivationFunction() not in _FUSED:
+def options_of(kind: str, node: Any) -> Attributes:
+    options, wanted = node.builtinOptions, getattr(schema, f"{_OPTIONS[kind]}OptionsT") if kind in _OPTIONS else None
+    if options is None and node.builtinOptionsType not in vars(schema.BuiltinOptions).values():
+        raise Unsupported(f"options of the unknown type {node.builtinOptionsType}")
+    if wanted and options is not None and not isinstance(options, wanted):
+        raise Unsupported(f"another operator's options, {type(options).__name__.removesuffix('T')}")
+    options = options or (wanted and wanted())
+    return Attributes(vars(options), vars(type(options)())) if options else Attributes({}, {})
+
+
+def _integers(node: SourceNode, position: int, what: str) -> Any:
+    return node.constant(position, what).data.astype("int64").tolist()
+
+
+def _bias(node: SourceNode) -> Constant | None:
+    bias = node.optional_constant(2, "biases")
+    if node.attributes.get("quantizedBiasType") not in (None, schema.TensorType.FLOAT32, schema.TensorType.INT32):
+        raise Unsupported("the option 'quantizedBiasType'")
+    return bias if bias and bias.data.size else None
+
+
+def _fused(node: SourceNode) -> Activation | None:
+    if node.attributes["fusedActivationFunction"] not in _FUSED:
         raise Unsupported("a fused activation other than a clamp")
-    return _FUSED[options.FusedActivationFunction()]
+    return _FUSED[node.attributes["fusedActivationFunction"]]
 
 
-def _window(options: Any) -> dict[str, Any]:
-    padding = "same" if options.Padding() == tflite.Padding.SAME else "valid"
-    return {"stride": (options.StrideH(), options.StrideW()), "padding": padding, "activation": _fused(options)}
+def _window(node: SourceNode) -> dict[str, Any]:
+    options, paddings = node.attributes, {schema.Padding.SAME: "same", schema.Padding.VALID: "valid"}
+    if options["padding"] not in paddings:
+        raise Unsupported(f"the padding {options['padding']}")
+    stride = options["strideH"], options["strideW"]
+    return {"stride": stride, "padding": paddings[options["padding"]], "activation": _fused(node)}
 
 
-def _convolution(name: str, axes: tuple[int, ...], node: TfliteNode) -> Value:
-    options, filters = node.options(name), node.constant(1, "weights").transposed(*axes)
-    dilation = options.DilationHFactor(), options.DilationWFactor()
-    return node.builder.convolve(node.x, filters, node.bias, node.result, dilation=dilation, **_window(options))
+def _convolution(axes: tuple[int, ...], node: SourceNode) -> Value:
+    node.attributes.ignore("depthMultiplier")  # LiteRT too takes it from the shapes
+    filters = node.constant(1, "weights").transposed(*axes)
+    dilation = node.attributes["dilationHFactor"], node.attributes["dilationWFactor"]
+    return node.builder.convolve(node.x, filters, _bias(node), node.result, dilation=dilation, **_window(node))
 
 
-def _fully_connected(node: TfliteNode) -> Value:
-    options, filters = node.options("FullyConnected"), node.constant(1, "weights")
-    if options.WeightsFormat():
-        raise Unsupported("shuffled weights")
-    x = node.x if options.KeepNumDims() else node.builder.reshape(node.x, (-1, filters.shape[1]))
-    return node.builder.dense(x, filters, node.bias, node.result, activation=_fused(options))
+def _fully_connected(node: SourceNode) -> Value:
+    node.attributes.ignore("asymmetricQuantizeInputs")  # float inputs are never quantized here
+    filters = node.constant(1, "weights")
+    x = node.x if node.attributes["keepNumDims"] else node.builder.reshape(node.x, (-1, filters.shape[1]))
+    return node.builder.dense(x, filters, _bias(node), node.result, activation=_fused(node))
 
 
-def _pool(function: str, node: TfliteNode) -> Value:
-    options = node.options("Pool2D")
-    # Both work on the raw integers, whatever the output's scale.
-    x, kernel = node.x._replace(number=node.result), (options.FilterHeight(), options.FilterWidth())
-    if x.number.dtype != x.buffer.dtype:
-        raise Unsupported("pooling into another dtype")
-    return node.builder.pool(function, x, node.result, "tflite", kernel=kernel, **_window(options))
+def _bytes_of(node: SourceNode) -> Value:
+    """For operators that work on the raw integers, and so give them the output's scale whatever the input's."""
+    if node.x.number.dtype != node.result.dtype and not (node.x.number.is_float and node.result.is_float):
+        raise Unsupported("an output of another dtype than the input")
+    return node.x if node.x.number.is_float else node.x._replace(number=node.result)
 
 
-def _binary(function: str, name: str, node: TfliteNode) -> Value:
-    return node.builder.binary(function, node.operand(0), node.operand(1), node.result, _fused(node.options(name)))
+def _pool(function: str, node: SourceNode) -> Value:
+    kernel = node.attributes["filterHeight"], node.attributes["filterWidth"]
+    return node.builder.pool(function, _bytes_of(node), node.result, "tflite", kernel=kernel, **_window(node))
 
 
-def _mean(node: TfliteNode) -> Value:
-    axes = np.ravel(node.integers(1, "axes")).tolist()
-    return node.builder.mean(node.x, axes, node.options("Reducer").KeepDims(), node.result)
+def _binary(function: str, node: SourceNode) -> Value:
+    node.attributes.ignore("potScaleInt16")
+    return node.builder.binary(function, node.operand(0), node.operand(1), node.result, _fused(node))
 
 
-def _softmax(node: TfliteNode) -> Value:
-    x, beta = node.x, node.options("Softmax").Beta()
+def _mean(node: SourceNode) -> Value:
+    axes = np.ravel(_integers(node, 1, "axes")).tolist()
+    return node.builder.mean(node.x, axes, node.attributes["keepDims"], node.result)
+
+
+def _softmax(node: SourceNode) -> Value:
+    x, beta = node.x, node.attributes["beta"]
     if beta != 1:
         x = node.builder.activate(x, Activation("linear", a=beta), FLOAT32)
     return node.builder.softmax(x, -1, node.result)
 
 
-def _activation(activation: Activation, node: TfliteNode) -> Value:
+def _activation(activation: Activation, node: SourceNode) -> Value:
     x, result = node.x, node.result
     if x.number.is_float or result.is_float or activation.name in ("logistic", "tanh", "elu"):
         return node.builder.activate(x, activation, result)
@@ -120,7 +124,7 @@ def _activation(activation: Activation, node: TfliteNode) -> Value:
     return node.builder.look_up(x, table, result)
 
 
-def _requantize(node: TfliteNode) -> Operand:
+def _requantize(node: SourceNode) -> Operand:
     x, result = node.operand(0), node.result
     if isinstance(x, Constant) and result.is_float:
         return Constant(x.real)
@@ -130,70 +134,64 @@ def _requantize(node: TfliteNode) -> Operand:
     return node.builder.look_up(node.x, tflite_tables.saturated(table, result.dtype), result)
 
 
-def _concatenation(node: TfliteNode) -> Value:
-    options, builder = node.options("Concatenation"), node.builder
-    if _fused(options):
-        raise Unsupported("a fused activation")
-    parts = [builder.convert(value_of(node.operand(i)), node.result) for i in range(len(node.inputs))]
-    return builder.concatenate(parts, options.Axis())
+def _concatenation(node: SourceNode) -> Value:
+    builder, result = node.builder, node.result
+
+    def converted(x: Value) -> Value:
+        if x.number.is_float or result.is_float or x.number == result:
+            return builder.convert(x, result)
+        return builder.look_up(x, tflite_tables.concatenated(x.number, result), result)
+
+    return builder.concatenate(list(map(converted, node.parts)), node.attributes["axis"])
 
 
-def _pad(node: TfliteNode) -> Value:
-    value = node.constant(2, "padding values").data.item() if any(node.inputs[2:3]) else node.x.number.zero_point
-    return node.builder.pad(node.x, node.integers(1, "paddings"), value)
+def _pad(node: SourceNode) -> Value:
+    x, value = _bytes_of(node), node.optional_constant(2, "padding values")
+    return node.builder.pad(x, _integers(node, 1, "paddings"), value.data.item() if value else x.number.zero_point)
 
 
-def _reshape(node: TfliteNode) -> Value:
-    is_input = any(node.inputs[1:2]) and len(node.operand(1).shape) == 1
-    shape = node.integers(1, "shapes") if is_input else np.ravel(node.options("Reshape").NewShapeAsNumpy()).tolist()
-    return node.builder.reshape(node.x, shape)
+def _reshape(node: SourceNode) -> Value:
+    shape, given = node.attributes["newShape"], node.given(1)
+    if given and len(given.shape) == 1:
+        return node.builder.reshape(_bytes_of(node), _integers(node, 1, "shapes"))
+    # Old converters wrote a scalar's shape as [0].
+    return node.builder.reshape(_bytes_of(node), [] if shape is None or list(shape) == [0] else shape.tolist())
 
 
-def _squeeze(node: TfliteNode) -> Value:
-    options, shape = node.options("Squeeze"), node.x.shape
-    axes = tuple(options.SqueezeDimsAsNumpy()) if options.SqueezeDimsLength() else None
-    return node.builder.reshape(node.x, np.broadcast_to(0, shape).squeeze(axes).shape)
+def _squeeze(node: SourceNode) -> Value:
+    axes = node.attributes["squeezeDims"]
+    shape = np.broadcast_to(0, node.x.shape).squeeze(None if axes is None else tuple(axes) or None).shape
+    return node.builder.reshape(_bytes_of(node), shape)
 
 
-def _expand_dims(node: TfliteNode) -> Value:
-    (axis,) = np.ravel(node.integers(1, "axes"))
-    return node.builder.reshape(node.x, np.expand_dims(np.broadcast_to(0, node.x.shape), int(axis)).shape)
+def _expand_dims(node: SourceNode) -> Value:
+    (axis,) = np.ravel(_integers(node, 1, "axes"))
+    return node.builder.reshape(_bytes_of(node), np.expand_dims(np.broadcast_to(0, node.x.shape), int(axis)).shape)
 
 
-def _pack(node: TfliteNode) -> Constant:
-    """This and STRIDED_SLICE serve only to work out a shape from another."""
-    parts = [node.constant(position, "operands").data for position in range(len(node.inputs))]
-    if any(part.ndim or part.dtype.kind != "i" for part in parts):
-        raise Unsupported("operands other than single extents")
-    return Constant(np.array(parts))
-
-
-def _strided_slice(node: TfliteNode) -> Constant:
-    options, data = node.options("StridedSlice"), node.constant(0, "operands").data
-    if data.ndim != 1 or data.itemsize < 4 or options.EllipsisMask() or options.NewAxisMask() or options.Offset():
-        raise Unsupported("an operand other than a shape")
-    (begin,), (end,), (step,) = (node.integers(position, "bounds") for position in (1, 2, 3))
-    part = slice(None if options.BeginMask() else begin, None if options.EndMask() else end, step)
-    return Constant(np.asarray(data[begin if options.ShrinkAxisMask() else part]))
-
-
+# What these give for an input of some shape.
+OF_SHAPES: dict[str, Callable[[tuple[int, ...]], np.ndarray]] = {
+    "SHAPE": np.array,
+    "RANK": lambda shape: np.array(len(shape)),
+    "ZEROS_LIKE": lambda shape: np.broadcast_to(0, shape),
+}
 _CURVES = {"LOGISTIC": "logistic", "TANH": "tanh", "HARD_SWISH": "hard_swish", "ELU": "elu", "ABS": "abs"}
 _CURVES |= {"SQUARE": "square", "SQRT": "sqrt"}
 
-HANDLERS: dict[str, Callable[[TfliteNode], Operand]] = {
-    "CONV_2D": partial(_convolution, "Conv2D", (0, 1, 2, 3)),
-    "DEPTHWISE_CONV_2D": partial(_convolution, "DepthwiseConv2D", (3, 1, 2, 0)),
+HANDLERS: dict[str, Callable[[SourceNode], Operand]] = {
+    "CONV_2D": partial(_convolution, (0, 1, 2, 3)),
+    "DEPTHWISE_CONV_2D": partial(_convolution, (3, 1, 2, 0)),
     "FULLY_CONNECTED": _fully_connected,
     "MAX_POOL_2D": partial(_pool, "max"),
     "AVERAGE_POOL_2D": partial(_pool, "average"),
     "MEAN": _mean,
-    "ADD": partial(_binary, "add", "Add"),
-    "SUB": partial(_binary, "subtract", "Sub"),
-    "MUL": partial(_binary, "multiply", "Mul"),
+    "ADD": partial(_binary, "add"),
+    "SUB": partial(_binary, "subtract"),
+    "MUL": partial(_binary, "multiply"),
     "SOFTMAX": _softmax,
     **{kind: partial(_activation, clamp) for kind, clamp in _CLAMPS.items()},
     **{kind: partial(_activation, Activation(name)) for kind, name in _CURVES.items()},
-    "LEAKY_RELU": lambda node: _activation(Activation("leaky_relu", a=node.options("LeakyRelu").Alpha()), node),
+    "LEAKY_RELU": lambda node: _activation(Activation("leaky_relu", a=node.attributes["alpha"]), node),
     "QUANTIZE": _requantize,
     "DEQUANTIZE": _requantize,
     "CONCATENATION": _concatenation,
@@ -202,8 +200,5 @@ HANDLERS: dict[str, Callable[[TfliteNode], Operand]] = {
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "EXPAND_DIMS": _expand_dims,
-    "TRANSPOSE": lambda node: node.x.transposed(*node.integers(1, "permutations")),
-    "SHAPE": lambda node: Constant(np.array(node.operand(0).shape, "int32")),
-    "PACK": _pack,
-    "STRIDED_SLICE": _strided_slice,
+    "TRANSPOSE": lambda node: _bytes_of(node).transposed(*_integers(node, 1, "permutations")),
 }

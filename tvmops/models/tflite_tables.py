@@ -4,6 +4,7 @@ import numpy as np
 
 from tvmops.models.integers import codes, quantize
 from tvmops.ops.graph import Number
+from tvmops.reference.layers import round_ties_away
 from tvmops.reference.quantization import rescale, shift_right, split_ratio
 
 
@@ -21,6 +22,13 @@ def leaky_relu(source: Number, result: Number, slope: float) -> np.ndarray:
     x, y = np.float32(source.scale), np.float32(result.scale)
     above, below = (rescaled(source, result, float(ratio)) for ratio in (x / y, x * np.float32(slope) / y))
     return saturated(np.where(codes(source.dtype) >= source.zero_point, above, below), result.dtype)
+
+
+def concatenated(source: Number, result: Number) -> np.ndarray:
+    """CONCATENATION rescales in float32, and rounds ties away from zero."""
+    scale = np.float32(source.scale) * (1 / np.float32(result.scale))
+    steps = codes(source.dtype).astype("float32") * scale + np.float32(-source.zero_point) * scale
+    return saturated(round_ties_away(steps) + result.zero_point, result.dtype)
 
 
 def saturated(values: np.ndarray, dtype: str) -> np.ndarray:

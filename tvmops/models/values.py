@@ -20,7 +20,9 @@ class Unsupported(InputError):
 
 
 def checked_shape(extents: object) -> tuple[int, ...]:
-    shape = tuple(integer(1)("an extent", extent) for extent in extents)  # type: ignore[attr-defined]
+    shape = tuple(integer(0)("an extent", extent) for extent in extents)  # type: ignore[attr-defined]
+    if 0 in shape:
+        raise Unsupported(f"an empty tensor, of shape {shape}")
     integer(0, MAX_RANK)("a tensor's rank", len(shape))
     check_size(f"a tensor of shape {shape}", math.prod(shape))
     return shape

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import Activated, Convolution, Im2Col, Operator, Quant
+from tvmops.ops import Activated, Convolution, GlobalAvgPool, Im2Col, Operator, Quant
 from tvmops.reference.activations import activate
 from tvmops.reference.convolution import convolve
 from tvmops.reference.im2col import im2col
+from tvmops.reference.layers import compute_layer
 from tvmops.reference.quantization import to_integers
 from tvmops.reference.windows import bands, channels_last
 
@@ -22,7 +23,8 @@ def compute(
     check_array("x", x, op.input_shape, op.dtype)
     if isinstance(op, Im2Col):
         return im2col(op, channels_last(x, op.layout))
-    assert isinstance(op, Activated)
+    if not isinstance(op, Convolution | GlobalAvgPool):
+        return compute_layer(op, x)
     output = np.empty(op.output_shape, op.dtype)
     for rows, sums in _banded_sums(op, x, weights, bias):
         channels_last(output, op.output.layout)[:, rows] = _finish(op, sums)
@@ -68,6 +70,8 @@ def _banded_sums(
             check_array("weights", weights, op.weight_shape, op.weights_dtype),
             check_array("bias", bias, (op.filters,), op.bias_dtype),
         )
+    elif not isinstance(op, GlobalAvgPool):
+        raise InputError(f"{op} is neither a convolution nor a global average, so it has no sums")
     elif isinstance(op.quant, Quant):
         yield slice(1), x.sum((1, 2), "int64", keepdims=True) - op.quant.input_zero_point * op.input.pixels
     else:

@@ -1,16 +1,14 @@
-"""What the operators around a network's convolutions compute, and so what a whole network does."""
+"""What the operators around a network's convolutions compute."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import Activated, Convolution, GlobalAvgPool, Operator, Quant
+from tvmops.ops import Activated, Operator, Quant
 from tvmops.ops.elementwise import Binary, Convert, Elementwise, Lookup
-from tvmops.ops.graph import Graph, Node, operand_shapes
+from tvmops.ops.graph import operand_shapes
 from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
-from tvmops.reference import compute
 from tvmops.reference.activations import activate
 from tvmops.reference.quantization import output_range, rescale, rescale_twice, split_ratio, to_integers
 from tvmops.reference.windows import taps
@@ -18,26 +16,10 @@ from tvmops.reference.windows import taps
 _FUNCTIONS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 
 
-def run_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    values = {port.buffer: array for port, array in zip(graph.inputs, inputs, strict=True)}
-    for node in graph.nodes:
-        values[node.output] = run_node(node, [values[x] if x.data is None else x.data for x in node.inputs])
-    return [values[port.buffer].reshape(port.shape) for port in graph.outputs]
-
-
-def run_node(node: Node, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    value, *operands = inputs
-    for op in (node.op, *node.follow_up):
-        count = len(operand_shapes(op))
-        if isinstance(op, Convolution | GlobalAvgPool):
-            value = compute(op, value.reshape(op.input_shape), node.weights, node.bias)
-        else:
-            value, operands = compute_layer(op, value, *operands[:count]), operands[count:]
-    return value
-
-
 def compute_layer(op: Operator, x: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """The output for arrays of any shape with the right elements. Floats are computed in float64 and rounded once."""
+    if len(others) != len(operand_shapes(op)):
+        raise InputError(f"{op} takes {len(operand_shapes(op)) + 1} inputs, but was given {len(others) + 1}")
     x = x.reshape(op.input_shape)
     with np.errstate(all="ignore"):
         if isinstance(op, Elementwise):

@@ -10,7 +10,7 @@ from tvmops.errors import CheckError
 from tvmops.ops import Operator
 from tvmops.ops.graph import Graph, single_node
 from tvmops.records.log import LogPath
-from tvmops.reference.layers import run_graph
+from tvmops.reference.graphs import run_graph
 from tvmops.runtime.devices import Device
 from tvmops.runtime.network import load_network
 from tvmops.targets import Target

@@ -12,12 +12,12 @@ class TfliteWriter:
     """Tensors are known by their indices, which the methods return."""
 
     def __init__(self) -> None:
-        self._graph = schema.SubGraphT(tensors=[], operators=[])
-        self._model = schema.ModelT(version=3, subgraphs=[self._graph], operatorCodes=[], buffers=[schema.BufferT()])
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()])
 
     def tensor(self, shape: Sequence[int], dtype: str, scale: Any = None, zero_point: int = 0, axis: int = 0) -> int:
         """`scale` may have a value for each index along `axis`."""
-        index = len(self._graph.tensors)
+        index = len(self.graph.tensors)
         tensor = schema.TensorT(
             shape=list(shape), type=getattr(schema.TensorType, dtype.upper()), name=f"tensor{index}"
         )
@@ -25,28 +25,28 @@ class TfliteWriter:
             scales = np.array(scale, "float32", ndmin=1).tolist()
             zeros, axis = [zero_point] * len(scales), axis if len(scales) > 1 else 0
             tensor.quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=zeros, quantizedDimension=axis)
-        self._graph.tensors.append(tensor)
+        self.graph.tensors.append(tensor)
         return index
 
     def constant(self, values: np.ndarray, scale: Any = None, zero_point: int = 0, axis: int = 0) -> int:
         index = self.tensor(values.shape, values.dtype.name, scale, zero_point, axis)
-        self._graph.tensors[index].buffer = len(self._model.buffers)
-        self._model.buffers.append(schema.BufferT(data=values.ravel().view("uint8")))
+        self.graph.tensors[index].buffer = len(self.model.buffers)
+        self.model.buffers.append(schema.BufferT(data=values.ravel().view("uint8")))
         return index
 
     def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> int:
         """Returns `output`."""
         code = getattr(schema.BuiltinOperator, name)
-        node = schema.OperatorT(opcodeIndex=len(self._model.operatorCodes), inputs=list(inputs), outputs=[output])
+        node = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=[output])
         if options:
             node.builtinOptions = options
             node.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
-        self._graph.operators.append(node)
-        self._model.operatorCodes.append(schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127)))
+        self.graph.operators.append(node)
+        self.model.operatorCodes.append(schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127)))
         return output
 
     def serialize(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
-        self._graph.inputs, self._graph.outputs = list(inputs), list(outputs)
+        self.graph.inputs, self.graph.outputs = list(inputs), list(outputs)
         builder = flatbuffers.Builder(0)
-        builder.Finish(self._model.Pack(builder), b"TFL3")
+        builder.Finish(self.model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
