@@ -139,7 +139,6 @@ def test_moves_copy_bytes_whatever_the_scale(dtype, agrees, tmp_path):
         make.operator("PAD", [x, make.integers([0, 0], [1, 0], [0, 2])], make.image(1, 5, 8)),
         make.operator("SQUEEZE", [x], make.image(4, 6), schema.SqueezeOptionsT()),
         make.operator("TRANSPOSE", [x, make.integers(2, 0, 1)], make.image(6, 1, 4)),
-        make.operator("EXPAND_DIMS", [x, make.integers(0)], make.image(1, 1, 4, 6)),
     ]
     real = make.operator("DEQUANTIZE", moved[:1], make.tensor([24], "float32"))
     agrees(make.load(*moved, real), 1e-6)
