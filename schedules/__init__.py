@@ -17,7 +17,7 @@ from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
 from tvmops.schedules.cpu.spaces.planar import PlanarSpace
 from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
 from tvmops.schedules.cpu.spaces.sparse import SparseSpace
-from tvmops.schedules.cpu.spaces.winograd import WinogradSpace
+from tvmops.schedules.cpu.spaces.winograd import WinogradSpace, allowed_amplification
 from tvmops.schedules.gpu.spaces import GPU_SPACES
 from tvmops.targets import GpuTarget, Target, get_target
 
@@ -33,6 +33,7 @@ __all__ = [
     "random_config",
     "space_of",
     "version",
+    "within_depth",
 ]
 
 _SPACES: tuple[type[Space], ...] = (
@@ -96,6 +97,18 @@ def in_network(layers: Sequence[tuple[Operator, Config]], target: Target, thread
     if not streaming.outgrow_caches([(space_of(op, target, config), config) for op, config in layers]):
         return [config for _, config in layers]
     return [streaming.for_streamed_weights(_spaces(op, target), config, threads) for op, config in layers]
+
+
+def within_depth(op: Operator, config: Config, depth: int, target: Target, threads: int) -> Config:
+    """`config`, or the best guess that rounds little enough for a network with `depth` Winograd layers in a row."""
+
+    def is_accurate(option: Config) -> bool:
+        space = space_of(op, target, option)
+        if not (isinstance(space, WinogradSpace) and op.is_float):
+            return True
+        return space.amplification(option["height"], option["width"]) <= allowed_amplification(depth)
+
+    return config if is_accurate(config) else next(filter(is_accurate, configs(op, target, threads)))
 
 
 def is_legal(op: Operator, target: Target, config: Config) -> bool:

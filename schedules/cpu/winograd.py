@@ -15,6 +15,7 @@ from tvmops.compute.tiling import FilterTiles, Tiles, maximum, minimum, unravel
 from tvmops.compute.winograd import transform_inputs, transform_products, transformed, unscaled
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import Extent, ceil_div, round_up
+from tvmops.schedules.cpu import outliers
 from tvmops.schedules.cpu.crossing import Slot, crossed_start
 from tvmops.schedules.cpu.filters import prepare_filters
 from tvmops.schedules.cpu.layouts import working_in
@@ -86,6 +87,7 @@ class _Winograd:
         program, op, tiles, format = self.program, self.op, self.filter_tiles, self.arithmetic.format
         filters, table = prepare_filters(program, self.arithmetic)
         weights = self._pack(filters)
+        energies = outliers.map_energy(program, self.source, self.rows, self.columns) if op.is_float else None
         grid = (self.source.image.batch, self.rows.number, self.columns.number)
         cover = program.tiles(grid[0] * grid[1] * grid[2], self.knobs["pixels"])
         blocks, filter_blocks, pixels = (
@@ -141,6 +143,17 @@ class _Winograd:
                 stage.emit(stored, self._product_schedule(weights))
             with stage.loop(slots) as slot:
                 self._transform_output(stage, *locate(slot), tile, sums, slot * width)
+
+        if energies:
+            direct, axes = (
+                outliers.DirectTiles(program, self.arithmetic, filters, tiles, table),
+                (self.rows, self.columns),
+            )
+            with stage.loop(slots) as slot:
+                origin = locate(slot)
+                is_uneven = outliers.uneven(program, stage, energies, *axes, *origin)
+                with stage.when(is_uneven), stage.loop(filter_count, first_filter) as number:
+                    direct.emit(stage, (self.source, self.result), axes, origin, number)
 
     def _product_schedule(self, weights: Tensor) -> Schedule:
         """Weights that far outgrow L2 are each used only a few times, and arrive too late unless they are asked for."""

@@ -8,6 +8,7 @@ from support.tflite_models import SAME, Maker
 
 import tvmops
 from tvmops import load_model, reference
+from tvmops.cli import main
 from tvmops.ops.layers import Pool
 
 f32, u8 = np.float32, np.uint8
@@ -158,3 +159,31 @@ def test_an_open_shape_signature_needs_a_shape(agrees, tmp_path):
     with pytest.raises(tvmops.InputError, match="--input-shape"):
         make.load(y)
     agrees(make.load(y, input_shape=(2, 5, 4, 3)))
+
+
+@pytest.mark.parametrize(("layers", "is_centred"), [(20, True), (50, False)])
+def test_winograds_errors_do_not_add_up_past_the_bound(layers, is_centred, make):
+    """Against float64. Centring each channel makes a random stack chaotic: by 30 layers, direct sums fail too."""
+    image = make.rng.standard_normal((1, 32, 28, 28), "float32")
+    x, exact = make.input(*image.shape), image[0].astype("float64")
+    for _ in range(layers):
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(exact, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+        weights = make.weights(32, 32, 3, 3)
+        sums = np.tensordot(weights, windows, ([1, 2, 3], [0, 3, 4]))
+        weights = f32(weights / sums.std((1, 2))[:, None, None, None])
+        bias = f32(-sums.mean((1, 2)) / sums.std((1, 2)) * is_centred)
+        exact = np.maximum(np.tensordot(weights, windows, ([1, 2, 3], [0, 3, 4])) + bias[:, None, None], 0)
+        x = make.Relu(make.Conv(x, weights, bias, pads=[1] * 4))
+    net = tvmops.build(load_model(make.save(x)))
+    assert sum(choice.config.algorithm == "winograd" for choice in net.configs) == layers
+    assert np.abs(net(image) - exact).max() <= 1e-4 * exact.max()
+
+
+def test_winograd_can_be_switched_off(make, capsys):
+    path = str(make.save(make.Conv(make.input(1, 32, 28, 28), make.weights(32, 32, 3, 3))))
+    for winograd in (True, False):
+        net = tvmops.build(load_model(path, winograd=winograd))
+        assert any(choice.config.algorithm == "winograd" for choice in net.configs) == winograd
+        for workload in (path, "resnet18"):
+            assert main(["show", workload, *["--no-winograd"] * (not winograd)]) == 0
+            assert ("winograd " in capsys.readouterr().out) == winograd

@@ -26,11 +26,13 @@ def model_of(options: Namespace) -> Model | None:
         return None
     if options.layers or options.dtype or options.layout:
         return None
-    return load_model(options.workloads[0], input_shape=options.input_shape, rounding=options.rounding)
+    return load_model(
+        options.workloads[0], input_shape=options.input_shape, rounding=options.rounding, winograd=options.winograd
+    )
 
 
 def layers_of(options: Namespace) -> list[Layer]:
-    forms = {name: getattr(options, name) for name in ("dtype", "layout", "input_shape", "rounding")}
+    forms = {name: getattr(options, name) for name in ("dtype", "layout", "input_shape", "rounding", "winograd")}
     layers = {layer.name: layer for layer in load_workload(*options.workloads, **forms)}
     if options.workloads and not layers:
         raise InputError("the model has no convolution, fully connected layer or global pooling that tvmops supports")

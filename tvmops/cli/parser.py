@@ -109,6 +109,7 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     option("--input-shape", type=shape, metavar="SHAPE", help="batch,height,width or a whole shape in the layout")
     rounding = "of an 8-bit TFLite model: tflite is exact to its reference kernels (default), fp32 is faster"
     option("--rounding", type=str.lower, choices=("tflite", "fp32"), help=rounding)
+    option("--no-winograd", dest="winograd", action="store_false", help="keep float convolutions to the direct sum")
 
     option = parser.add_argument_group("machine").add_argument
     option("--target", default="native", help="from `tvmops devices`, or opencl or cuda (default: native, the CPU)")

@@ -1,7 +1,7 @@
 """Compiles a network's nodes, and links them behind the same C interface as a single kernel."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -53,7 +53,23 @@ def choose_configs(
     for (op, alone), config in zip(layers, schedules.in_network(layers, target, threads), strict=True):
         if config != alone:
             choices[op] = Choice(config, "estimate for weights that outgrow the caches")
+    depth = _winograd_depth(graph, choices)
+    for op, (config, _) in choices.items():
+        if (accurate := schedules.within_depth(op, config, depth, target, threads)) != config:
+            choices[op] = Choice(accurate, f"estimate for {depth} Winograd layers in a row")
     return [choices.get(node.op, Choice(FIXED, "")) for node in graph.nodes]
+
+
+def _winograd_depth(graph: Graph, choices: Mapping[Operator, Choice]) -> int:
+    """The most float Winograd layers that a tensor has passed, by its shortest way. A skip keeps errors from growing."""
+    depths = {port.buffer: 0 for port in graph.inputs}
+    for node in graph.nodes:
+        rounds = node.op.is_float and node.op in choices and choices[node.op].config.algorithm == "winograd"
+        sources = enumerate(node.inputs)
+        depths[node.output] = min(
+            (depths[x] + (rounds and not place) for place, x in sources if x in depths), default=0
+        )
+    return max(depths.values(), default=0)
 
 
 def _compile_node(job: _Job, prefix: str) -> CompiledKernel:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# For each count of points, the ± pairs that gave the least `amplification` in a search over eighths. Zero joins
+# For each count of points, the ± pairs that gave the least rounding noise in a search over eighths. Zero joins
 # them where the count is odd, and infinity is always one more point. Mirrored points also share their additions.
 _PAIRS = {
     0: (),
@@ -35,11 +35,17 @@ class Transform(NamedTuple):
     def size(self) -> int:
         return len(self.input)
 
-    @property
-    def amplification(self) -> float:
-        """How many times the rounding noise of the products exceeds that of a plain sum, at the worst output."""
-        energy = (self.weight**2).sum(axis=1) * (self.input**2).sum(axis=1)
-        return math.sqrt((self.output**2 @ energy).max() / self.weight.shape[1])
+
+@cache
+def amplification(outputs: int, taps: int) -> float:
+    """How many times the rounding noise of a float transform exceeds that of a plain sum, at the worst output.
+
+    It is taken for the worst input, a wave whose frequency suits the rows of the input matrix. White noise gives less.
+    """
+    own = transform(outputs, taps, is_integer=False)
+    waves = np.exp(1j * np.outer(np.arange(own.size), np.linspace(0, np.pi, 33)))
+    energy = (own.weight**2).sum(axis=1, keepdims=True) * abs(own.input @ waves) ** 2
+    return math.sqrt((own.output**2 @ energy).max() / taps)
 
 
 def largest_size(is_integer: bool) -> int:

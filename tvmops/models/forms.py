@@ -1,15 +1,20 @@
-"""The same operator in another dtype or layout."""
+"""The same operator in another dtype or layout, or kept to the direct sum."""
 
 import math
 
 import numpy as np
 
-from tvmops.ops import Convolution, FixedPoint, Operator, Quant
+from tvmops.ops import Conv2d, Convolution, FixedPoint, Operator, Quant
 
 
 def in_layout(op: Operator, layout: str) -> Operator:
     image = op.input._replace(layout=layout)
     return op.replace(input_shape=image.shape, layout=layout)
+
+
+def without_winograd(op: Operator) -> Operator:
+    """Integer layers keep it, since it is exact there."""
+    return op.replace(winograd=False) if isinstance(op, Conv2d) and op.is_float else op
 
 
 def in_dtype(op: Operator, dtype: str) -> Operator:

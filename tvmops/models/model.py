@@ -13,11 +13,12 @@ import numpy as np
 
 from tvmops.codegen.weights import take_parameters
 from tvmops.errors import Error, InputError, ToolError
+from tvmops.models.forms import without_winograd
 from tvmops.models.passes import optimized, pruned
 from tvmops.models.reader import Key, Reader
 from tvmops.models.values import MAX_RANK, Value, checked_shape
 from tvmops.ops import Convolution, GlobalAvgPool, Operator
-from tvmops.ops.fields import choice, is_sequence, refuse
+from tvmops.ops.fields import boolean, choice, is_sequence, refuse
 from tvmops.ops.graph import Graph, Node
 from tvmops.tuning.layer import Layer
 
@@ -57,12 +58,17 @@ def is_model(source: object) -> bool:
 
 
 def load_model(
-    path: str | os.PathLike[str], *, input_shape: Sequence[int] | None = None, rounding: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Sequence[int] | None = None,
+    rounding: str | None = None,
+    winograd: bool = True,
 ) -> Model:
     """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
 
     `input_shape` replaces that of the first input, in the model's own layout. A symbolic batch is otherwise 1.
     `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
+    `winograd=False` keeps every float convolution to the direct sum.
     """
     if not is_model(path):
         raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
@@ -70,6 +76,7 @@ def load_model(
         raise refuse("input_shape", input_shape, f"up to {MAX_RANK} positive integers")
     shape = None if input_shape is None else checked_shape(input_shape)
     rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
+    winograd = boolean("winograd", winograd)
     path = Path(path).expanduser()
     format = path.suffix.lower()[1:]
     try:
@@ -85,6 +92,9 @@ def load_model(
             reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding)
             reader.read()
             unfused = pruned(reader.graph)
+            if not winograd:
+                nodes = [node._replace(op=without_winograd(node.op)) for node in unfused.nodes]
+                unfused = dataclasses.replace(unfused, nodes=nodes)
             if not unfused.unsupported and not (unfused.inputs and unfused.outputs):
                 raise InputError("it has no inputs or no outputs")
             graph = optimized(unfused)

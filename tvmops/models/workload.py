@@ -6,12 +6,12 @@ from pathlib import Path
 
 from tvmops.errors import InputError, unknown
 from tvmops.models.files import SUFFIXES, read_layers
-from tvmops.models.forms import in_dtype, in_layout
+from tvmops.models.forms import in_dtype, in_layout, without_winograd
 from tvmops.models.model import is_model, load_model
 from tvmops.models.networks import IMAGENET_INPUT, NETWORKS, network_layers
 from tvmops.ops import Operator
 from tvmops.ops.base import DTYPES, LAYOUTS
-from tvmops.ops.fields import choice, dtype_choice, integers, refuse
+from tvmops.ops.fields import boolean, choice, dtype_choice, integers, refuse
 from tvmops.tuning.layer import Layer
 
 Source = str | os.PathLike[str]
@@ -23,12 +23,13 @@ def load_workload(
     layout: str | None = None,
     input_shape: Sequence[int] | None = None,
     rounding: str | None = None,
+    winograd: bool = True,
 ) -> list[Layer]:
     """The layers of built-in networks, of TOML or JSON files and of models, each with a name of its own.
 
     `dtype` and `layout` replace those of every layer. `input_shape` is (batch, height, width), or a whole shape in the
     layout. It is the input of a network, and of each operator in a list. For a model, it and `rounding` are those of
-    `load_model`.
+    `load_model`. `winograd=False` keeps every float convolution to the direct sum.
     """
     dtype = None if dtype is None else dtype_choice(*DTYPES)("dtype", dtype)
     layout = None if layout is None else choice(*LAYOUTS)("layout", layout)
@@ -49,7 +50,7 @@ def load_workload(
             name = layer.name
             while name in layers:
                 name += f"_{len(layers)}"
-            layers[name] = Layer(name, op, layer.repeats)
+            layers[name] = Layer(name, op if boolean("winograd", winograd) else without_winograd(op), layer.repeats)
     return list(layers.values())
 
 

@@ -96,8 +96,7 @@ class Case:
     def _draw_parameters(self, op: Convolution, rng: fills.Rng, has_bias: bool) -> None:
         if self.weights is None:
             self.weights = self.fill.weights(op, rng)
-            # Among positive taps, zeros can leave an output far below the neighbours that share its rounding.
-            if isinstance(op, Conv2d) and op.sparsity and (op.kernel == (1, 1) or self.fill.values[0] <= 0):
+            if isinstance(op, Conv2d) and op.sparsity:
                 zero = op.quant.weight_zero_point if isinstance(op.quant, Quant) else 0
                 self.weights[rng.random(op.weight_shape) < op.sparsity] = zero
         reference.check_array("weights", self.weights, op.weight_shape, op.weights_dtype)

@@ -45,7 +45,7 @@ class Interval:
     def __init__(self, op: Activated, sums: np.ndarray, tolerance: Tolerance) -> None:
         self.op, self.sums, self.tolerance = op, sums, tolerance
         self._largest = float(np.abs(sums).max(initial=0, where=np.isfinite(sums)))
-        self._bounds: dict[float, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+        self._bounds: dict[bool, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def rejects(self, values: np.ndarray, winograd: bool) -> np.ndarray:
         low, high, may_be_nan = self.bounds(winograd)
@@ -61,16 +61,20 @@ class Interval:
         share = self.tolerance.of_largest
         if winograd and self.op.dtype == "float32":
             share = min(share, WINOGRAD_ERROR)
-        if share not in self._bounds:
+        if winograd not in self._bounds:
             low, high, may_be_nan = (np.empty(self.sums.shape, kind) for kind in (self.op.dtype, self.op.dtype, bool))
             ceiling = share * self._largest if share < math.inf else share
             with np.errstate(over="ignore", invalid="ignore"):
                 for band in bands(self.sums.size, self.sums.size):
                     sums = self.sums.ravel()[band].astype("float64")
-                    bounds = _image(self.op.activation, sums, self._error(sums, ceiling))
+                    error = self._error(sums, ceiling)
+                    if winograd:
+                        # No relative bound can hold for an exact zero, since Winograd gets it as a difference.
+                        error = np.where(sums == 0, np.maximum(error, WINOGRAD_ERROR * self._largest), error)
+                    bounds = _image(self.op.activation, sums, error)
                     low.ravel()[band], high.ravel()[band], may_be_nan.ravel()[band] = bounds
-            self._bounds[share] = low, high, may_be_nan
-        return self._bounds[share]
+            self._bounds[winograd] = low, high, may_be_nan
+        return self._bounds[winograd]
 
     def _error(self, sums: np.ndarray, ceiling: float) -> np.ndarray:
         size = np.abs(sums)

@@ -16,7 +16,7 @@ import numpy as np
 from tvmops.compute import formats
 from tvmops.compute.formats import Format
 from tvmops.compute.tiling import Blocks, Tiles
-from tvmops.compute.winograd_matrices import Transform, gain, largest_size, transform
+from tvmops.compute.winograd_matrices import Transform, amplification, gain, largest_size, transform
 from tvmops.ops import Conv2d, FixedPoint, Operator, Sweep
 from tvmops.ops.base import MAX_ELEMENTS
 from tvmops.ops.geometry import Extent, ceil_div
@@ -27,8 +27,20 @@ from tvmops.targets import Target
 
 # The promised errors: on signed data as a share of the largest output, on positive data as a share of each output.
 _SIGNED_LIMIT, _POSITIVE_LIMIT = 2e-5, 1e-4
-# Each unit of amplification × √terms gives 2e-8 as a rule. The worst seen, over 3 to 512 channels, was 3.5e-8.
-_ERROR_UNIT = 4.5e-8
+# Each unit of amplification × √terms gives 1e-8 on noise. The worst seen on periodic images was 6e-8.
+_ERROR_UNIT = 7e-8
+# In a plain stack of layers whose channels are normalized, errors grow by about 8% a layer. After this many layers,
+# a tile of this amplification, F(4×5, 3×3), has used half of a model's 1e-4.
+_GROWTH, _SAFE_DEPTH, _SAFE_AMPLIFICATION = 1.083, 20, 26.5
+# That of F(2×2, 3×3), which rounds less than the direct sum does.
+_LEAST_AMPLIFICATION = 2.4
+
+
+def allowed_amplification(depth: int) -> float:
+    """In a network that has so many float Winograd layers in a row."""
+    if depth < _SAFE_DEPTH:
+        return math.inf
+    return max(_SAFE_AMPLIFICATION * _GROWTH ** (_SAFE_DEPTH - depth), _LEAST_AMPLIFICATION)
 
 
 class TileAxis(NamedTuple):
@@ -60,6 +72,16 @@ class TileAxis(NamedTuple):
     @property
     def number(self) -> Extent:
         return ceil_div(self.sweep.outputs, self.outputs * self.step) * self.step
+
+    @property
+    def tile_inputs(self) -> int:
+        """In all phases of one tile."""
+        return (self.size - 1) * self.sweep.stride + self.phases
+
+    @property
+    def inputs_read(self) -> Extent:
+        """By all tiles, padding included."""
+        return (self.number * self.outputs - 1 + (self.taps - 1) * self.step) * self.sweep.stride + self.phases
 
     def origin(self, tile: Extent) -> Extent:
         return tile // self.step * (self.outputs * self.step) + tile % self.step
@@ -140,15 +162,19 @@ class WinogradSpace(ChannelSpace):
             fewest, most = fewest * shares.min(), most * shares.max()
         return fewest, most
 
+    def amplification(self, height: int, width: int) -> float:
+        """Of the rounding noise, by a float tile of so many outputs."""
+        return math.prod(amplification(axis.outputs, axis.taps) for axis in self.axes(height, width))
+
     def _is_accurate(self, rows: TileAxis, columns: TileAxis) -> bool:
         op = self.op
-        down, across = rows.transform(not op.is_float), columns.transform(not op.is_float)
         if op.is_float:
             # The transforms round about as much as a sum of 24 terms does.
-            noise = down.amplification * across.amplification * math.sqrt(op.group_inputs * self.phases + 24)
+            noise = self.amplification(rows.outputs, columns.outputs) * math.sqrt(op.group_inputs * self.phases + 24)
             # Padding shrinks an output, but not the noise that it gets from the rest of its tile.
             fewest, most = self._share_of_taps_inside
             return noise * _ERROR_UNIT <= min(_SIGNED_LIMIT * math.sqrt(most), 2 * _POSITIVE_LIMIT * fewest)
+        down, across = rows.transform(is_integer=True), columns.transform(is_integer=True)
         scale = down.scale * across.scale
         operands = (
             255 * gain(down.input) * gain(across.input),
@@ -178,7 +204,7 @@ class WinogradSpace(ChannelSpace):
             is_better = not kept or products(axes) < 0.97 * products(kept[-1])
             if is_better and largest * area(axes) <= MAX_ELEMENTS // 8 and self._is_accurate(*axes):
                 kept.append(axes)
-        return kept[-5:]
+        return kept
 
     def option_groups(self) -> list[list[Knobs]]:
         tiles = [
