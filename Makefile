@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TESTS ?= not slow
 CASES ?= 20000
+GRAPHS ?= 3000
 
 .PHONY: demo test lint soak clean
 
@@ -41,8 +42,9 @@ lint: $(VENV)/development
 	cd build/lint && $(abspath $(BIN))/mypy --cache-dir ../../.mypy_cache --package tvmops
 	cd build/lint && $(abspath $(BIN))/lint-imports --no-cache
 
-soak: $(VENV)/base
+soak: $(VENV)/development
 	$(BIN)/python -m tvmops.testing.soak --cases $(CASES)
+	$(BIN)/python -m tvmops.fuzz --cases $(GRAPHS)
 
 clean:
 	rm -rf build $(VENV)

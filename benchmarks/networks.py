@@ -44,7 +44,7 @@ class Translation(TfliteWriter):
         return self.tensor(shape, "float32")
 
     def shape(self, x: int) -> tuple[int, ...]:
-        return tuple(self._graph.tensors[x].shape)
+        return tuple(self.graph.tensors[x].shape)
 
     def layer(self, node: Node) -> int:
         x, *operands = (self.tensors[buffer] for buffer in node.inputs)

@@ -38,3 +38,26 @@ def rounding_table():
     twice = [-2, -1, 1, 1, 3]
     once = {"fp32": [-2, 0, 0, 0, 2], "rndnu": [-1, 0, 0, 1, 3], "rndna": [-2, -1, 0, 1, 3]}
     return [-6, -2, 1, 2, 10], once | {"gemmlowp": twice, "tflite": twice}
+
+
+@pytest.fixture
+def swapped_operands(monkeypatch, tmp_path):
+    """Plants a bug in this process's compiler: a fused node takes its first two operands in the wrong order."""
+    from tvmops.schedules.cpu import layers
+
+    operand, following = layers._operand, layers.following
+
+    def swapped(program, number, shape):
+        return operand(program, number ^ 1 if number < 2 and getattr(program, "has_two", False) else number, shape)
+
+    def noting_two(steps):
+        def follow_up(program):
+            program.has_two = bool(layers.operand_shapes(program.op)) and any(map(layers.operand_shapes, steps))
+            return following(steps)(program)
+
+        return follow_up
+
+    monkeypatch.setattr(layers, "_operand", swapped)
+    monkeypatch.setattr(layers, "following", noting_two)
+    monkeypatch.setattr("tvmops.codegen.forkserver.is_worker", True)
+    monkeypatch.setenv("TVMOPS_CACHE_DIR", str(tmp_path / "planted"))

@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tvmops.errors import CheckError, DeviceError, Error, InputError, KernelCrash, LogWarning, ToolError
+from tvmops.errors import CheckError, CheckWarning, DeviceError, Error, InputError, KernelCrash, LogWarning, ToolError
 
 if TYPE_CHECKING:
     from tvmops import testing
-    from tvmops.codegen.export import export
+    from tvmops.exporting.export import export
     from tvmops.models import Model, load_model, load_workload
     from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant
     from tvmops.runtime.kernel import Kernel, build
@@ -20,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Activation",
     "CheckError",
+    "CheckWarning",
     "Config",
     "Conv2d",
     "DepthwiseConv2d",
@@ -49,7 +50,7 @@ __all__ = [
 _HOMES = {
     "ops": ("Activation", "Conv2d", "DepthwiseConv2d", "FixedPoint", "GlobalAvgPool", "Im2Col", "Quant"),
     "schedules": ("Config", "configs"),
-    "codegen.export": ("export",),
+    "exporting.export": ("export",),
     "runtime.kernel": ("Kernel", "build"),
     "runtime.network": ("Network",),
     "tuning": ("tune",),

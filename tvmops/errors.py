@@ -28,6 +28,10 @@ class CheckError(Error, AssertionError):
     """A kernel whose output differs from the reference."""
 
 
+class CheckWarning(UserWarning):
+    """An export whose code could not be run before it was written."""
+
+
 class LogWarning(UserWarning):
     """Part of a tuning log could not be used."""
 

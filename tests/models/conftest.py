@@ -10,7 +10,8 @@ from tvmops.bench.rivals.runtimes import LiteRt, OnnxRuntime
 from tvmops.reference.graphs import run_graph
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.network import load_network
-from tvmops.testing.networks import Difference, random_inputs
+from tvmops.testing.differences import Difference
+from tvmops.testing.networks import random_inputs
 
 
 class OnnxMaker:

@@ -1,103 +1,82 @@
 """Compares a model in tvmops with the same model in its own runtime, layer by layer and as a whole."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.bench import rivals
 from tvmops.bench.rivals.base import Unsupported
 from tvmops.bench.rivals.process import RivalProcess
-from tvmops.bench.rivals.runtimes import READERS, TITLES, Results
+from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.errors import ToolError
 from tvmops.models.model import Model
-from tvmops.models.values import EIGHT_BITS
+from tvmops.models.reader import Key
+from tvmops.models.values import EIGHT_BITS, Value
 from tvmops.ops.elementwise import Convert
-from tvmops.ops.graph import Buffer, Graph, Port
-from tvmops.runtime.network import LoadedNetwork
-from tvmops.testing.networks import NETWORK_ERROR, Difference
+from tvmops.ops.graph import Node
+from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
+from tvmops.testing.networks import TappedNetwork
 
 
 class Agreement(NamedTuple):
-    """For one set of inputs."""
+    """For one set of inputs. Each layer is given the same inputs on both sides.
 
-    layers: list[Difference]  # each given the runtime's own inputs to it
-    outputs: list[Difference]
+    A difference of 1 in a quantized layer grows on its way through the network, so there the outputs' distance from
+    the runtime's is only reported.
+    """
+
+    layers: list[Difference]  # the model as it was read, in the reference, against the runtime
+    compiled: list[Difference]  # the fused and compiled nodes, against that reference
+    outputs: list[Difference]  # the compiled network against the runtime
+
+    @property
+    def checks(self) -> list[Difference]:
+        return [*self.layers, *self.compiled, *self.outputs]
 
     @property
     def failures(self) -> list[Difference]:
-        """In the order of the layers."""
-        return [difference for difference in (*self.layers, *self.outputs) if difference.beyond]
+        """Causes come before their effects."""
+        return [difference for difference in self.checks if difference.beyond]
 
 
-def agreements(
-    model: Model,
-    samples: Sequence[Sequence[np.ndarray]],
-    load: Callable[[Graph], AbstractContextManager[LoadedNetwork]],
-) -> Iterator[Agreement]:
-    """`load` puts a graph on the device.
-
-    A difference of 1 in a quantized layer grows on its way through the network, so there the outputs' distance from
-    the runtime's is only reported. What must hold is that fusing the checked layers changes nothing.
-    """
-    model.check_supported()
-    (name,) = rivals.select(READERS[model.format][:1])
-    cut = _Cut(model)
-    is_quantized = any(node.output.dtype in EIGHT_BITS for node in model.nodes)
-    with ExitStack() as stack:
-        process = stack.enter_context(RivalProcess(name))
-        whole, layers = (stack.enter_context(load(graph)) for graph in (model, cut.graph if cut.taps else model))
-        unfused = stack.enter_context(load(model.unfused)) if is_quantized else None
-        for inputs in samples:
-            try:
-                theirs: Results = process.ask("load_model", model.path, 1, inputs, list(cut.taps))
-            except Unsupported as error:
-                raise ToolError(
-                    f"{TITLES[name]} cannot run {model.path}, so there is nothing to compare: {error}"
-                ) from None
-            ours, outputs = whole.run(inputs), []
-            for port, found, expected in zip(model.outputs, ours, theirs.outputs, strict=True):
-                allowed = np.inf if unfused else _float_error(model, theirs)
-                outputs.append(Difference.between(f"output {port.name!r}", found, expected, allowed))
-            for port, found, expected in zip(model.outputs, ours, unfused.run(inputs) if unfused else (), strict=False):
-                allowed = NETWORK_ERROR.get(port.number.dtype, 0)
-                outputs.append(
-                    Difference.between(f"output {port.name!r} with and without fusion", found, expected, allowed)
-                )
-            yield Agreement(list(cut.differences(layers, inputs, theirs)), outputs)
+def taps_of(model: Model) -> dict[Key, Value]:
+    """The file's inner tensors that the model computes too."""
+    produced = {node.output for node in model.unfused.nodes}
+    return {key: value for key, value in model.taps.items() if value.buffer in produced}
 
 
-def _float_error(model: Model, theirs: Results) -> float:
+def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.ndarray]) -> Results:
+    try:
+        return process.ask("load_model", model.path, 1, inputs, list(taps_of(model)))
+    except Unsupported as error:
+        title = TITLES[process.name]
+        raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
+
+
+def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray], theirs: Results) -> Agreement:
     has_halves = any(array.dtype == "float16" for array in (*theirs.outputs, *theirs.taps.values()))
-    return NETWORK_ERROR["float16" if has_halves else "float32"]
+    float_error = NETWORK_ERROR["float16" if has_halves else "float32"]
+    tensors = {x.buffer: x.stored(theirs.taps[key]).astype(x.number.dtype) for key, x in taps_of(model).items()}
+    tensors |= {
+        port.buffer: x for port, x in zip((*model.inputs, *model.outputs), (*inputs, *theirs.outputs), strict=True)
+    }
 
+    def allowed(node: Node) -> float:
+        if node.output.dtype not in EIGHT_BITS:
+            return float_error
+        # Such as a softmax, which is computed in float and then quantized.
+        went_through_floats = isinstance(node.op, Convert) and node.inputs[0] not in tensors
+        return 0 if model.rounding == "tflite" and not went_through_floats else 1
 
-class _Cut:
-    """The unfused graph, cut at each of the file's tensors: there it has an output, and goes on from a new input."""
-
-    def __init__(self, model: Model) -> None:
-        self._model, self._producers = model, {node.output: node for node in model.unfused.nodes}
-        self.taps = {key: value for key, value in model.taps.items() if value.buffer in self._producers}
-        results = [Port(str(key), (x.buffer.size,), x.number, x.buffer) for key, x in self.taps.items()]
-        self._fresh = fresh = {port.buffer: Buffer(port.buffer.size, port.buffer.dtype) for port in results}
-        nodes = [node._replace(inputs=tuple(fresh.get(x, x) for x in node.inputs)) for node in model.unfused.nodes]
-        self.graph = Graph(
-            [*model.inputs, *(port._replace(buffer=fresh[port.buffer]) for port in results)], results, nodes
-        )
-
-    def differences(
-        self, network: LoadedNetwork, inputs: Sequence[np.ndarray], theirs: Results
-    ) -> Iterator[Difference]:
-        expected = [x.stored(theirs.taps[key]).astype(x.number.dtype) for key, x in self.taps.items()]
-        for x, found, wanted in zip(
-            self.taps.values(), network.run([*inputs, *expected]) if expected else (), expected, strict=True
-        ):
-            node = self._producers[x.buffer]
-            # Such as a softmax, which is computed in float and then quantized.
-            went_through_floats = (
-                isinstance(node.op, Convert) and node.inputs[0] in self._producers.keys() - self._fresh
-            )
-            steps = 0 if self._model.rounding == "tflite" and not went_through_floats else 1
-            allowed = _float_error(self._model, theirs) if x.number.is_float else steps
-            yield Difference.between(f"layer {node.name!r} ({node.op.kind})", found, wanted, allowed)
+    layers = node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed)
+    ours, compiled = network.check(model.unfused, inputs)
+    is_quantized = any(node.output.dtype in EIGHT_BITS for node in model.nodes)
+    outputs = [
+        Difference.between(f"output {port.name!r}", found, expected, np.inf if is_quantized else float_error)
+        for port, found, expected in zip(model.outputs, ours, theirs.outputs, strict=True)
+    ]
+    for port, expected in zip(model.outputs, theirs.outputs, strict=True):
+        if port.shape != expected.shape:
+            name = f"output {port.name!r}, whose shape is {port.shape} and should be {expected.shape},"
+            outputs.append(Difference(name, np.inf, 0, expected.size, expected.size))
+    return Agreement(list(layers), compiled, outputs)

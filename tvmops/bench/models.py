@@ -10,11 +10,12 @@ from typing import NamedTuple
 from tvmops.bench.rivals.base import Unsupported
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
-from tvmops.codegen.export import export
+from tvmops.exporting.export import export
 from tvmops.models.model import Model
 from tvmops.records.log import LogPath
 from tvmops.runtime.network import load_network
-from tvmops.testing.networks import Difference, random_inputs
+from tvmops.testing.differences import Difference
+from tvmops.testing.networks import random_inputs
 from tvmops.tuning.site import Site
 from tvmops.tuning.timing import Timer, time_in_turns, warm_time
 
@@ -70,6 +71,6 @@ def _footprint(model: Model, site: Site, log: LogPath | None) -> tuple[int, int]
     """The bytes that a handle allocates, and those of the exported shared library."""
     with tempfile.TemporaryDirectory() as folder:
         where = {"target": site.target, "threads": site.threads, "device_model": site.device.model}
-        header, library, _ = export(model, folder, name="network", log=log, cc=site.cc, **where)  # type: ignore[arg-type]
+        header, library, _ = export(model, folder, name="network", log=log, cc=site.cc, check=False, **where)  # type: ignore[arg-type]
         sizes = {name: int(size) for name, size in re.findall(r"NETWORK_(\w+)_BYTES (\d+)", header.read_text())}
         return sizes["PACKED"] + sizes["ARENA"] + site.threads * sizes["SCRATCH"], library.stat().st_size

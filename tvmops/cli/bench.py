@@ -21,7 +21,7 @@ from tvmops.targets import api_of
 def run(options: Namespace) -> int:
     _check_outputs(options)
     against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
-    if not options.per_layer and (model := whole_model(options)):
+    if not options.per_layer and (model := whole_model(options)) and not model.unsupported:
         return bench_model(model, against, options)
     layers = layers_of(options)
     settings = {"against": against, "seconds": options.time, "roofline": options.roofline}

@@ -7,13 +7,23 @@ from pathlib import Path
 from tvmops.cli import DONE
 from tvmops.cli.options import destination_of, layers_of, model_of
 from tvmops.cli.output import say
-from tvmops.codegen.export import export
 from tvmops.errors import InputError
+from tvmops.exporting.export import export
+from tvmops.models.model import is_model
 from tvmops.records import choose
+
+_NOT_WHOLE = {
+    True: "--dtype and --layout neither quantize nor convert a model, which keeps the types of its file. Quantize it "
+    "with ONNX Runtime's quantize_static or with the TFLite converter, and export the result",
+    False: "a model is exported alone, so name no other workload with it",
+}
+_LAYERS_ADVICE = ". For kernels of some of its layers, without weights, name them with --layers"
 
 
 def run(options: Namespace) -> int:
     model = model_of(options)
+    if not model and not options.layers and any(map(is_model, options.workloads)):
+        raise InputError(_NOT_WHOLE[bool(options.dtype or options.layout)] + _LAYERS_ADVICE)
     layers = model.layers if model else layers_of(options)
     targets, threads, device_model = destination_of(options)
     stem = _identifier(Path(options.workloads[0]).stem).lower() if len(options.workloads) == 1 else ""
@@ -33,6 +43,9 @@ def run(options: Namespace) -> int:
         cc=options.cc,
         format=options.format,
         device_model=device_model,
+        check=options.check,
+        device=options.device,
+        on_check=say,
     )
     for target in targets:
         tuned = sum(choose(op, target, threads, options.log, device_model).source != "default" for op in ops.values())

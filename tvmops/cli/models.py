@@ -3,38 +3,40 @@
 import json
 from argparse import Namespace
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from tvmops.bench import rivals
-from tvmops.bench.agreement import agreements
+from tvmops.bench.agreement import Agreement, agreement, runtime_results
 from tvmops.bench.benchmark import check_rivals_can_run, shared_cpus
 from tvmops.bench.models import time_model
+from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES
 from tvmops.bench.tables import Cell, Grid, brief, microseconds
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.options import destination_of, model_of
 from tvmops.cli.output import print_grid, say
 from tvmops.codegen.network import choose_configs
-from tvmops.errors import InputError
+from tvmops.errors import InputError, ToolError
 from tvmops.models import Model
 from tvmops.ops.graph import Port
 from tvmops.runtime.devices.cpus import parse_cpus
-from tvmops.runtime.network import load_network
 from tvmops.targets import api_of
-from tvmops.testing.networks import random_inputs
+from tvmops.testing.networks import random_inputs, tapped_on
 from tvmops.testing.rig import Rig
-from tvmops.tuning.site import open_site
+from tvmops.tuning.site import Site, open_site
 
 
 def whole_model(options: Namespace) -> Model | None:
-    """The workload, if it is a model that can run whole. Otherwise commands take its layers one by one."""
-    model = None if api_of(options.target) else model_of(options)
+    """The workload, if it is one model for a CPU. With unsupported parts, commands take its layers one by one."""
+    model = model_of(options)
+    if model and api_of(options.target):
+        say("Whole models run on CPUs only, so the model's layers are taken one by one.")
+        return None
     if model and model.unsupported:
         say("Parts of the model are not supported (see `tvmops show`), so its other layers are taken one by one.")
-        return None
     return model
 
 
@@ -81,24 +83,50 @@ def _samples(model: Model, options: Namespace) -> Sequence[Sequence[np.ndarray]]
     return list(zip(*stacks, strict=True))
 
 
+def _say_failures(found: Agreement, place: str) -> bool:
+    """Returns whether there are any."""
+    if found.failures:
+        say(f"FAILED {place}. First, {found.failures[0]}")
+        say(f"{len(found.failures)} of {len(found.checks)} checks failed.")
+    return bool(found.failures)
+
+
 def validate_model(model: Model, options: Namespace) -> int:
-    samples, runtime = _samples(model, options), TITLES[READERS[model.format][0]]
-    with Rig(options.target, options.device, options.threads, None, options.log, options.cc) as rig:
-        where = {"threads": options.threads or rig.device.cores, "log": options.log, "cc": options.cc}
-        load = partial(load_network, device=rig.device, target=rig.target, guard=True, **where)
-        for number, agreement in enumerate(agreements(model, samples, load), 1):
-            if failures := agreement.failures:
-                say(f"FAILED on input {number}, against {runtime}. First, {failures[0]}")
-                say(f"{len(failures)} of {len(agreement.layers) + len(agreement.outputs)} checks failed.")
+    samples, (runtime,) = _samples(model, options), rivals.select(READERS[model.format][:1])
+    with (
+        Rig(options.target, options.device, options.threads, None, options.log, options.cc, options.cpus) as rig,
+        RivalProcess(runtime) as process,
+        tapped_on(rig, model, options.threads, options.log) as network,
+    ):
+        for number, inputs in enumerate(samples, 1):
+            found = agreement(model, network, inputs, runtime_results(process, model, inputs))
+            if _say_failures(found, f"on input {number}, against {TITLES[runtime]}"):
                 return CHECK_FAILED
-            inexact = [layer for layer in agreement.layers if layer.largest]
-            say(
-                f"Input {number}: {len(agreement.layers)} layers agree, {len(agreement.layers) - len(inexact)} exactly."
-            )
-            for difference in sorted(inexact, key=lambda layer: layer.largest)[-1:] + agreement.outputs:
+            inexact = [layer for layer in found.layers if layer.largest]
+            say(f"Input {number}: {len(found.layers)} layers agree, {len(found.layers) - len(inexact)} exactly.")
+            for kind in (inexact, [node for node in found.compiled if node.largest]):
+                for difference in sorted(kind, key=lambda layer: layer.largest)[-1:]:
+                    say(f"  {difference}")
+            for difference in found.outputs:
                 say(f"  {difference}")
-        say(f"The model agrees with {runtime} on {rig.device.model}.")
+        say(f"The model agrees with {TITLES[runtime]} on {rig.device.model}.")
     return DONE
+
+
+def _is_right(model: Model, site: Site, options: Namespace) -> bool:
+    """Against the model's own runtime where that is installed and runs it, and in any case against the reference."""
+    inputs, runtime, theirs = random_inputs(model), READERS[model.format][0], None
+    if rivals.LIBRARIES[runtime].is_installed:
+        with RivalProcess(runtime) as process, suppress(ToolError):
+            theirs = runtime_results(process, model, inputs)
+    with tapped_on(
+        Rig(site.target, site.device, None, None, None, site.cc), model, site.threads, options.log
+    ) as network:
+        if theirs:
+            found = agreement(model, network, inputs, theirs)
+        else:
+            found = Agreement([], network.check(model.unfused, inputs)[1], [])
+    return not _say_failures(found, "before timing, so there is no speed to report")
 
 
 def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
@@ -110,6 +138,8 @@ def bench_model(model: Model, against: Sequence[str] | None, options: Namespace)
         raise InputError(f"--against is {','.join(names)}, but only {' and '.join(readers)} read this format")
     with open_site(options.device, options.target, options.threads, cpus, options.cc) as site:
         check_rivals_can_run(site, against)
+        if not _is_right(model, site, options):
+            return CHECK_FAILED
         names = names if site.device.is_local else []
         contenders, declined = time_model(model, site, names, options.log, 4 * options.time, parse_cpus(cpus))
     say(f"{model.path.name} on {site.device.model}, target {site.target}, threads={site.threads}\n")

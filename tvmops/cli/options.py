@@ -8,6 +8,7 @@ from tvmops.codegen.status import thread_count
 from tvmops.errors import InputError, unknown
 from tvmops.models import Layer, Model, load_model, load_workload
 from tvmops.models.model import is_model
+from tvmops.records import tuned_threads
 from tvmops.runtime.devices import open_device
 from tvmops.targets import Target
 
@@ -51,7 +52,9 @@ def destination_of(options: Namespace) -> Destination:
     """Asks the device, if one is named, for its CPU and cores."""
     names = [name.strip() for name in options.target.split(",")]
     if options.device is None and options.cpus is None:
-        return Destination([targets.get_target(name) for name in names], thread_count(options.threads), None)
+        wanted = [targets.get_target(name) for name in names]
+        threads = tuned_threads(wanted, options.log) if options.threads is None else options.threads
+        return Destination(wanted, thread_count(threads), None)
     with open_device(options.device, names[0] if len(names) == 1 else "native", options.cpus, options.cc) as device:
         wanted = [device.resolve(name) for name in names]
         threads = device.cores if options.threads is None else thread_count(options.threads)

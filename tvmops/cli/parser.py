@@ -87,6 +87,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--name", help="of the files and the C functions (default: the workload's)")
     option("--format", type=str.lower, choices=("c", "tvm"), default="c", help="tvm: for tvm.runtime.load_module")
     option("--resizable", action="store_true", help="add NAME_reshape, for other batches, heights and widths")
+    option("--no-check", dest="check", action="store_false", help="do not run the code before writing it")
 
     option = command("show", "list the layers and their configs")
     option("--source", type=str.lower, choices=("tir", "llvm", "asm", "gpu"), help="print the generated code instead")

@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 
 from tvmops.bench.tables import Cell, Grid, brief, microseconds
-from tvmops.cli import DONE
+from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.options import layers_of, machine_of
 from tvmops.cli.output import print_grid, say
 from tvmops.records import user_log
@@ -38,7 +38,9 @@ def run(options: Namespace) -> int:
             say(f"Rejected {len(tuned.failures)} of the configs of {brief(tuned.op)}, such as '{config}': {reason}")
     if after:
         say(f"One pass takes {microseconds(after)} µs, and untuned {microseconds(before)}: {before / after:.2f}×.")
-    if missed := sum(tuned.seconds is None for tuned in results):
+    if (missed := sum(tuned.seconds is None for tuned in results)) == len(results):
+        say("Nothing was tuned: the budget ended before the first layer was timed. Give it a larger --budget.")
+    elif missed:
         say(f"The budget did not reach {missed} of {len(results)} layers. Run the command again to go on.")
     say(f"Log: {log}")
-    return DONE
+    return CHECK_FAILED if missed == len(results) else DONE

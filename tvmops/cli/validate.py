@@ -15,8 +15,8 @@ def testers_of(options: Namespace) -> list[testing.Tester]:
     suite = options.suite or (None if options.workloads else "precommit")
     if options.sample is not None and not suite:
         raise InputError("--sample applies to a suite; to validate part of a workload, use --layers")
-    if not options.workloads and (options.dtype or options.layout or options.input_shape):
-        raise InputError("--dtype, --layout and --input-shape apply to a workload, but none is named")
+    if not options.workloads and (options.dtype or options.layout or options.input_shape or not options.winograd):
+        raise InputError("--dtype, --layout, --input-shape and --no-winograd apply to a workload, but none is named")
     if options.input:
         raise InputError("--input applies to one whole model")
     testers = [testing.tester_for(layer.op, name=layer.name, seed=options.seed) for layer in layers_of(options)]
@@ -24,7 +24,8 @@ def testers_of(options: Namespace) -> list[testing.Tester]:
 
 
 def run(options: Namespace) -> int:
-    if not options.suite and options.sample is None and (model := whole_model(options)):
+    model = None if options.suite or options.sample is not None else whole_model(options)
+    if model and not model.unsupported:
         return validate_model(model, options)
     testers = testers_of(options)
 
@@ -40,4 +41,6 @@ def run(options: Namespace) -> int:
         where = {"target": options.target, "threads": options.threads, "log": options.log, "cc": options.cc}
         failures = testing.validate(testers, device=device, on_result=on_result, **where)
     say(f"{len(testers) - len(failures)} passed, {len(failures)} failed on {device.model}.")
-    return CHECK_FAILED if failures else DONE
+    for problem in model.unsupported if model else ():
+        say(f"FAILED, since it is not supported: {problem}")
+    return CHECK_FAILED if failures or model else DONE

@@ -23,6 +23,7 @@ from tvmops.errors import Error
 _PR_SET_PDEATHSIG = 1
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tvmops.codegen.forkserver import serve; serve()"
 
+is_worker = False
 _lock = threading.Lock()
 _server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
@@ -96,6 +97,8 @@ def serve() -> None:
 
 
 def _work(connection: Connection) -> None:
+    global is_worker
+    is_worker = True
     # The parent's surroundings may have changed since the server started.
     output, environment, folder, cpus = connection.recv()
     os.environ.clear()

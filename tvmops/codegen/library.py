@@ -6,7 +6,8 @@ A kernel's library holds only its object code and its table, so it links quickly
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -90,6 +91,15 @@ def link_kernel(kernel: CompiledKernel | GpuKernel, toolchain: Toolchain) -> byt
         source = Source(['#include "kernel.h"'])
         source.add_kernel(kernel, ENTRY, public=True)
     return link_source(source, toolchain)
+
+
+@contextmanager
+def temporary_library(content: bytes) -> Iterator[Path]:
+    """As the file that `Device.load` takes."""
+    with tempfile.NamedTemporaryFile(prefix="tvmops-", suffix=".so") as file:
+        file.write(content)
+        file.flush()
+        yield Path(file.name)
 
 
 def link_source(source: Source, toolchain: Toolchain) -> bytes:

@@ -12,7 +12,7 @@ from tvmops.codegen.manifest import CompiledKernel
 from tvmops.codegen.network_table import CompiledNetwork, add_network, embed_parameters
 from tvmops.codegen.symbols import with_prefixed_symbols
 from tvmops.codegen.table import Source
-from tvmops.codegen.toolchain import Compiler, find_toolchain
+from tvmops.codegen.toolchain import Compiler, Toolchain, find_toolchain
 from tvmops.codegen.workers import compile_all
 from tvmops.errors import InputError
 from tvmops.ops import Convolution, GlobalAvgPool, Operator
@@ -61,7 +61,7 @@ def choose_configs(
 
 
 def _winograd_depth(graph: Graph, choices: Mapping[Operator, Choice]) -> int:
-    """The most float Winograd layers that a tensor has passed, by its shortest way. A skip keeps errors from growing."""
+    """The most float Winograd layers that a tensor has passed, by its shortest way: a skip damps errors."""
     depths = {port.buffer: 0 for port in graph.inputs}
     for node in graph.nodes:
         rounds = node.op.is_float and node.op in choices and choices[node.op].config.algorithm == "winograd"
@@ -94,25 +94,34 @@ def _jobs(graph: Graph, target: Target, choices: Sequence[Choice]) -> list[_Job]
     ]
 
 
-def _compile(graph: Graph, jobs: Sequence[_Job], prefix: str) -> CompiledNetwork:
+def compile_network(
+    graph: Graph, target: Target, choices: Sequence[Choice], prefix: str = "tvmops_code"
+) -> CompiledNetwork:
     """Nodes that differ only in their weights share their code."""
+    jobs = _jobs(graph, target, choices)
     prefixes = {job: f"{prefix}{index}_" for index, job in enumerate(dict.fromkeys(jobs))}
     kernels = dict(zip(prefixes, compile_all(_compile_node, list(prefixes.items())), strict=True))
     return CompiledNetwork(graph, tuple(kernels[job] for job in jobs))
 
 
+def link_network(network: CompiledNetwork, toolchain: Toolchain) -> bytes:
+    """A library for `Device.load`. It takes the inputs side by side, and so gives the outputs and the taps."""
+    source = Source(['#include "kernel.h"'])
+    add_network(source, network, ENTRY, embed_parameters(source, network.graph, ENTRY), public=True)
+    return link_source(source, toolchain)
+
+
 def build_network(graph: Graph, target: Target, choices: Sequence[Choice], cc: Compiler = None) -> Path:
-    """A library for `Device.load`, from the disk cache. It takes the inputs side by side, and so gives the outputs."""
+    """The library of `link_network`, from the disk cache."""
     jobs, toolchain = _jobs(graph, target, choices), find_toolchain(target.arch, cc)
 
-    def make() -> bytes:
-        source = Source(['#include "kernel.h"'])
-        network = _compile(graph, jobs, "tvmops_code")
-        add_network(source, network, ENTRY, embed_parameters(source, graph, ENTRY), public=True)
-        return link_source(source, toolchain)
-
     kernels = [(job.op, job.follow_up, job.config) for job in jobs]
-    return cached_library((kernels, _digest(graph)), target, toolchain, make)
+    return cached_library(
+        (kernels, _digest(graph)),
+        target,
+        toolchain,
+        lambda: link_network(compile_network(graph, target, choices), toolchain),
+    )
 
 
 def _digest(graph: Graph) -> str:
@@ -153,5 +162,8 @@ class NetworkGroup:
 def network_group(
     name: str, graph: Graph, targets: Sequence[Target], threads: int, log: LogPath | None, device_model: str | None
 ) -> NetworkGroup:
-    jobs = [_jobs(graph, cpu, choose_configs(graph, cpu, threads, log, device_model)) for cpu in targets]
-    return NetworkGroup(name, tuple(_compile(graph, own, f"{name}_tvmops{i}_") for i, own in enumerate(jobs)))
+    def compiled(index: int, cpu: Target) -> CompiledNetwork:
+        choices = choose_configs(graph, cpu, threads, log, device_model)
+        return compile_network(graph, cpu, choices, f"{name}_tvmops{index}_")
+
+    return NetworkGroup(name, tuple(compiled(*entry) for entry in enumerate(targets)))

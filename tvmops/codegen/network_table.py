@@ -23,6 +23,8 @@ def flat_layout(ports: Sequence[Port]) -> tuple[list[int], int]:
 class CompiledNetwork:
     graph: Graph
     kernels: tuple[CompiledKernel, ...]  # one for each node
+    # Inner tensors that are copied out as further outputs, for checks. The kernels and the arena stay as they are.
+    taps: tuple[Port, ...] = ()
 
     @cached_property
     def arena(self) -> tuple[dict[Hashable, int], int]:
@@ -72,9 +74,11 @@ def add_network(
 ) -> None:
     """Defines `name`, like `Source.add_kernel`. `parameters` come from `embed_parameters`."""
     graph, (offsets, arena_bytes) = network.graph, network.arena
-    ports = (*graph.inputs, *graph.outputs)
-    places = parameters | {key: f"job->shared + {offset}" for key, offset in offsets.items()}
-    places |= {port.buffer: f"job->tensors[{index}]" for index, port in enumerate(ports)}
+    results = (*graph.outputs, *network.taps)
+    ports = (*graph.inputs, *results)
+    places = parameters | {port.buffer: f"job->tensors[{index}]" for index, port in enumerate(ports)}
+    copies = {port.buffer: places[port.buffer] for port in network.taps}
+    places |= {key: f"job->shared + {offset}" for key, offset in offsets.items()}
     tables: dict[int, str] = {}
     packing, launches = [], []
     for index, (node, kernel, packed) in enumerate(zip(graph.nodes, network.kernels, network.packed[0], strict=True)):
@@ -98,8 +102,10 @@ def add_network(
         for number, stage in enumerate(stages):
             source.add_task(task := f"{name}_task_{index}_{number}", call(stage, bases, "task"))
             launches.append(f"  tvmops_stage(job, {task}, {stage.tasks});")
+        if node.output in copies:
+            launches.append(f"  __builtin_memcpy({copies[node.output]}, {places[node.output]}, {node.output.nbytes});")
 
-    (inputs, input_bytes), (outputs, output_bytes) = flat_layout(graph.inputs), flat_layout(graph.outputs)
+    (inputs, input_bytes), (outputs, output_bytes) = flat_layout(graph.inputs), flat_layout(results)
     check_size("the inputs or the outputs together, counted in bytes,", max(input_bytes, output_bytes))
     flat = ", ".join([*(f"job->input + {at}" for at in inputs), *(f"job->output + {at}" for at in outputs)])
     described = ", ".join(f"{{{port.buffer.nbytes}, {np.dtype(port.buffer.dtype).itemsize}}}" for port in ports)
@@ -122,5 +128,5 @@ def add_network(
     ]
     fields: dict[str, object] = dict.fromkeys(("batch", "height", "width", "element_bytes"), 1)
     fields |= {"packed_bytes": network.packed[1], "ports": f"{name}_ports"}
-    fields |= {"inputs": len(graph.inputs), "outputs": len(graph.outputs)}
+    fields |= {"inputs": len(graph.inputs), "outputs": len(results)}
     source.add_entry(name, network.kernels[0].target, fields, fallback, public)

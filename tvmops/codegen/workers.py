@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from tvmops.codegen import forkserver
 from tvmops.codegen.forkserver import fork_worker, start_server
 from tvmops.codegen.library import build_library
 from tvmops.codegen.toolchain import Compiler
@@ -133,8 +134,8 @@ class CompilePool:
 
 
 def compile_all(compiler: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> list[Result]:
-    """`compiler(*job)` for each job, on all cores if there are many."""
-    if len(jobs) < _WORTH_A_POOL or usable_cores() == 1:
+    """`compiler(*job)` for each job, on all cores if there are many. A worker leaves the cores to its own pool."""
+    if len(jobs) < _WORTH_A_POOL or usable_cores() == 1 or forkserver.is_worker:
         return [compiler(*job) for job in jobs]
     with CompilePool() as pool:
         return [future.result() for future in [pool.call(compiler, *job) for job in jobs]]

@@ -1,13 +1,13 @@
 """Which config to build."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tvmops import schedules, targets
 from tvmops.errors import LogWarning
 from tvmops.ops import Operator
-from tvmops.records.log import LogPath, readable_logs
+from tvmops.records.log import Log, LogPath, readable_logs, user_log
 from tvmops.records.record import Record
 from tvmops.schedules import Config
 from tvmops.targets import Target
@@ -59,6 +59,16 @@ def choose(
         instead = "the default config" if choice.source == "default" else f"a config from {choice.source}"
         warnings.warn(f"for {op}, {complaints[0]}. Using {instead}; tune it again", LogWarning, stacklevel=2)
     return choice
+
+
+def tuned_threads(wanted: Sequence[Target], log: LogPath | None, device_model: str | None = None) -> int | None:
+    """The thread count that the user last tuned these targets with, if that was on another machine than this one."""
+    own, names = user_log() if log is None else Log(log), {target.name for target in wanted}
+    records = own.records(trials=False) if log is not None or own.path.exists() else []
+    winners = [record for record in records if record.kind == "winner" and record.target in names]
+    winners = [record for record in winners if record.device == device_model] or winners
+    is_local = any(record.device == targets.host_model() for record in winners)
+    return winners[-1].threads if winners and not is_local else None
 
 
 def _winners(form: Operator, target: Target, path: LogPath | None) -> Iterator[_Winner]:

@@ -105,8 +105,8 @@ class Network:
 class LoadedNetwork:
     """Get one from `load_network`."""
 
-    def __init__(self, graph: Graph, kernel: LoadedKernel) -> None:
-        self._sources, self._results, self._kernel = _Side(graph.inputs), _Side(graph.outputs), kernel
+    def __init__(self, inputs: Sequence[Port], outputs: Sequence[Port], kernel: LoadedKernel) -> None:
+        self._sources, self._results, self._kernel = _Side(inputs), _Side(outputs), kernel
         self.time = kernel.time
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -127,4 +127,4 @@ def load_network(
 ) -> Iterator[LoadedNetwork]:
     library = build_network(graph, target, choose_configs(graph, target, threads, log, device.model), cc)
     with device.load(library, None, None, threads, guard) as kernel:
-        yield LoadedNetwork(graph, kernel)
+        yield LoadedNetwork(graph.inputs, graph.outputs, kernel)

@@ -1,24 +1,32 @@
 """Checks a network, or one of the operators that only networks have, against the NumPy reference."""
 
+import contextlib
 import dataclasses
-import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
+from tvmops.codegen.library import temporary_library
+from tvmops.codegen.network import choose_configs, compile_network, link_network
+from tvmops.codegen.network_table import CompiledNetwork
+from tvmops.codegen.toolchain import Compiler, find_toolchain
 from tvmops.errors import CheckError
 from tvmops.ops import Operator
-from tvmops.ops.graph import Graph, single_node
+from tvmops.ops.graph import Graph, Node, Number, Port, single_node
 from tvmops.records.log import LogPath
 from tvmops.reference.graphs import run_graph
 from tvmops.runtime.devices import Device
-from tvmops.runtime.network import load_network
+from tvmops.runtime.network import LoadedNetwork, load_network
 from tvmops.targets import Target
+from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.rig import Rig
 
 # Shares of the largest output.
-NETWORK_ERROR = {"float32": 1e-4, "float16": 2e-3}
 LAYER_ERROR = {"float32": 2e-6, "float16": 1e-3}
+# Nodes whose results do not fit in this are checked together with their readers.
+_TAP_BYTES = 512 << 20
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
@@ -32,27 +40,52 @@ def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
     ]
 
 
-class Difference(NamedTuple):
-    """Between two results for one tensor: in steps for integers, and for floats as a share of the largest value."""
+class TappedNetwork(NamedTuple):
+    """A network on a device, which also hands out the result of each node."""
 
-    name: str
-    largest: float
-    allowed: float
-    beyond: int  # how many elements differ by more than is allowed
-    size: int
+    compiled: CompiledNetwork
+    loaded: LoadedNetwork
 
-    @classmethod
-    def between(cls, name: str, found: np.ndarray, expected: np.ndarray, allowed: float) -> "Difference":
-        x, y = found.astype("float64").ravel(), expected.astype("float64").ravel()
-        with np.errstate(invalid="ignore"):
-            errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.nan_to_num(np.abs(x - y), nan=math.inf))
-        if expected.dtype.kind == "f":
-            errors /= np.abs(y).max(initial=0, where=np.isfinite(y)) or 1
-        return cls(name, float(errors.max()), allowed, int((errors > allowed).sum()), y.size)
+    def check(self, unfused: Graph, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Difference]]:
+        """The outputs, and how each node differs from the reference of the nodes that were fused into it."""
+        graph, results = self.compiled.graph, self.loaded.run(inputs)
+        ports, fused = (*graph.inputs, *graph.outputs, *self.compiled.taps), {n.output: n for n in graph.nodes}
+        tensors = {port.buffer: array for port, array in zip(ports, (*inputs, *results), strict=True)}
 
-    def __str__(self) -> str:
-        beyond = f"; {self.beyond:,} of {self.size:,} elements are beyond {self.allowed:g}" if self.beyond else ""
-        return f"{self.name} differs by up to {self.largest:.3g}{beyond}"
+        def describe(last: Node) -> str:
+            node = fused[last.output]
+            names = " to ".join(map(repr, dict.fromkeys([node.name, last.name])))
+            return f"compiled layer {names} ({' + '.join(op.kind for op in (node.op, *node.follow_up))})"
+
+        differences = node_differences(unfused, tensors, describe, lambda node: NETWORK_ERROR.get(node.output.dtype, 0))
+        return results[: len(graph.outputs)], list(differences)
+
+
+@contextlib.contextmanager
+def load_tapped(
+    network: CompiledNetwork, device: Device, threads: int, cc: Compiler = None, guard: bool = True
+) -> Iterator[TappedNetwork]:
+    graph, taps, room = network.graph, [], _TAP_BYTES
+    outputs = {port.buffer for port in graph.outputs}
+    for name, buffer in ((node.name, node.output) for node in graph.nodes if node.output not in outputs):
+        if buffer.nbytes <= room:
+            taps.append(Port(name, (buffer.size,), Number(buffer.dtype), buffer))
+            room -= buffer.nbytes
+    network = dataclasses.replace(network, taps=tuple(taps))
+    with (
+        temporary_library(link_network(network, find_toolchain(network.kernels[0].target.arch, cc))) as library,
+        device.load(library, None, None, threads, guard) as kernel,
+    ):
+        yield TappedNetwork(network, LoadedNetwork(graph.inputs, (*graph.outputs, *taps), kernel))
+
+
+def tapped_on(
+    rig: Rig, graph: Graph, threads: int | None, log: LogPath | None
+) -> AbstractContextManager[TappedNetwork]:
+    """Compiles a graph for the rig's device, and loads it between guard pages."""
+    threads = threads or rig.device.cores
+    choices = choose_configs(graph, rig.target, threads, log, rig.device.model)
+    return load_tapped(compile_network(graph, rig.target, choices), rig.device, threads, rig.cc)
 
 
 @dataclasses.dataclass

@@ -13,6 +13,7 @@ from tvmops.ops.fields import integer
 from tvmops.records.log import LogPath
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Closing, Device
+from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules.config import Config
 from tvmops.targets import GpuTarget, Target
 from tvmops.testing.case import Case
@@ -81,10 +82,11 @@ class Rig(Closing):
         config: Config | None,
         log: LogPath | None,
         cc: str | None,
+        cpus: Cpus = None,
     ) -> None:
         threads = None if threads is None else integer(1)("threads", threads)
         self.cc = cc
-        self.device = open_device(device, target, cc=cc)
+        self.device = open_device(device, target, cpus, cc)
         self._is_borrowed = self.device is device
         self.target = self.device.resolve(target)
         resizes = not isinstance(self.target, GpuTarget)

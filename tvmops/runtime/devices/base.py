@@ -61,6 +61,9 @@ class Device(Closing):
         If the two outputs differ, `run` raises CheckError.
         """
 
+    @abstractmethod
+    def can_run(self, target: Target) -> bool: ...
+
     def resolve(self, target: str | Target) -> Target:
         """What to build for, when the user has named `target` for this device."""
         if str(target).lower() != "native" and api_of(target) != api_of(self.target):

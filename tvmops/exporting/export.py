@@ -3,35 +3,32 @@
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tvmops import records, schedules
-from tvmops.codegen.drivers import api_flags, driver_library
-from tvmops.codegen.glibc import system_libraries
-from tvmops.codegen.gpu_header import add_gpu_entry_points, gpu_header_text
-from tvmops.codegen.gpu_manifest import GpuKernel
-from tvmops.codegen.groups import AnyGroup, Group, check_names
-from tvmops.codegen.header import add_entry_points, header_text
+from tvmops.codegen.groups import Group, check_names
 from tvmops.codegen.library import compile_gpu_kernel, compile_kernel
 from tvmops.codegen.network import network_group, refuse_options
+from tvmops.codegen.packages import c_library, gpu_library
 from tvmops.codegen.status import thread_count
-from tvmops.codegen.table import Source
-from tvmops.codegen.toolchain import Compiler, Toolchain, find_toolchain
+from tvmops.codegen.toolchain import Compiler, find_toolchain
 from tvmops.codegen.tvm_module import tvm_module
 from tvmops.codegen.weights import Parameters, check_operator, take_parameters
 from tvmops.codegen.workers import compile_all
 from tvmops.errors import InputError
+from tvmops.exporting.checks import Checker
 from tvmops.ops import Operator
 from tvmops.ops.fields import boolean, choice, refuse
 from tvmops.ops.graph import Graph
 from tvmops.records.log import LogPath
+from tvmops.runtime.devices import Device
 from tvmops.schedules import Config
 from tvmops.targets import GpuTarget, Target, get_target
-from tvmops.targets.gpu import Api
 
 Job = tuple[Operator, Target, Config, str, bool]  # the arguments of compile_kernel
+# Enough to split the work, and few enough for a small machine that exports for a large one.
+_CHECK_THREADS = 8
 
 
 def export(
@@ -49,6 +46,9 @@ def export(
     cc: Compiler = None,
     format: str = "c",
     device_model: str | None = None,
+    check: bool = True,
+    device: str | Device | None = None,
+    on_check: Callable[[str], None] = lambda _: None,
 ) -> list[Path]:
     """Writes NAME.h, libNAME.so and libNAME.a, or for the format "tvm" NAME.so, and returns their paths.
 
@@ -57,19 +57,30 @@ def export(
     A model from `load_model` is one group of functions, with its weights embedded.
     Of several targets, the library runs the most demanding one that the CPU allows.
     `threads` and `device_model` only say which records of the log to prefer.
+    With `check`, the code first runs on random input: on `device`, on this machine or under qemu, and `on_check` hears
+    where. A wrong result raises CheckError, and nothing is written. Code that cannot run gives a CheckWarning.
     """
     targets = _targets(target)
     toolchain = find_toolchain(targets[0].arch, cc)
-    package = tvm_module if choice("c", "tvm")("format", format) == "tvm" else _c_library
+    package = tvm_module if choice("c", "tvm")("format", format) == "tvm" else c_library
+    threads = records.tuned_threads(targets, log, device_model) if threads is None else threads
     threads, resizable = thread_count(threads), boolean("resizable", resizable)
+    checker = Checker(device, min(threads, _CHECK_THREADS), cc, on_check) if boolean("check", check) else None
     if isinstance(ops, Graph):
-        other_format = None if package is _c_library else format
+        other_format = None if package is c_library else format
         refuse_options(weights=weights, bias=bias, config=config, resizable=resizable or None, format=other_format)
         ops.check_supported()
         check_names(name, [], toolchain)
-        compile_network = partial(network_group, name, ops, targets, threads, log, device_model)
-        return _write(directory, lambda: _c_library(name, [compile_network()], toolchain))
-    if isinstance(targets[0], GpuTarget) and package is not _c_library:
+
+        def make_network() -> dict[str, bytes]:
+            group = network_group(name, ops, targets, threads, log, device_model)
+            if checker:
+                for network in group.networks:
+                    checker.network(network)
+            return c_library(name, [group], toolchain)
+
+        return _write(directory, make_network)
+    if isinstance(targets[0], GpuTarget) and package is not c_library:
         raise refuse("format", format, "'c' for a GPU target")
     keys = _keys(ops)
     check_names(name, [key for key in keys if key is not None], toolchain)
@@ -88,9 +99,15 @@ def export(
             jobs.append((parameters.op, cpu, chosen, f"{name}_tvmops{len(jobs)}_", resizable))
 
     def make() -> dict[str, bytes]:
+        compiled: list[Any] = compile_all(
+            compile_gpu_kernel if isinstance(targets[0], GpuTarget) else compile_kernel, jobs
+        )
+        if checker:
+            for first, cpu in enumerate(targets):
+                checker.kernels(cpu, list(zip(named.values(), compiled[first :: len(targets)], strict=True)))
         if isinstance(targets[0], GpuTarget):
-            return _gpu_library(name, targets[0], named, compile_all(compile_gpu_kernel, jobs), toolchain)
-        kernels = iter(compile_all(compile_kernel, jobs))
+            return gpu_library(name, targets[0], named, compiled, toolchain)
+        kernels = iter(compiled)
         groups = [Group(key, value, tuple(next(kernels) for _ in targets)) for key, value in named.items()]
         return package(name, groups, toolchain)
 
@@ -143,37 +160,6 @@ def _spread(field: str, value: Any, ops: Any) -> list[Any]:
     if not isinstance(value, Sequence) or len(value) != len(ops):
         raise InputError(f"{field} must be a list with one entry, or None, for each of the {len(ops)} operators")
     return list(value)
-
-
-def _c_library(name: str, groups: Sequence[AnyGroup], toolchain: Toolchain) -> dict[str, bytes]:
-    source = Source(['#include "runtime.c"'])
-    functions = add_entry_points(source, name, groups)
-    return _link(name, header_text(name, groups), source, functions, toolchain)
-
-
-def _gpu_library(
-    name: str, target: GpuTarget, named: Mapping[str, Parameters], kernels: Sequence[GpuKernel], toolchain: Toolchain
-) -> dict[str, bytes]:
-    groups = [Group(key, value, (kernel.host,)) for (key, value), kernel in zip(named.items(), kernels, strict=True)]
-    source = Source(['#include "gpu_runtime.c"'])
-    functions = add_gpu_entry_points(source, name, target, groups, kernels)
-    return _link(name, gpu_header_text(name, target, groups), source, functions, toolchain, target.gpu.api)
-
-
-def _link(
-    name: str, header: str, source: Source, functions: Sequence[str], toolchain: Toolchain, api: Api | None = None
-) -> dict[str, bytes]:
-    visible = "".join(f"{function}; " for function in functions)
-    files = {"library.c": source.text, "library.map": f"{{ global: {visible}local: *; }};", **source.files}
-    with toolchain.workshop(files) as shop:
-        objects = [shop.compile("library.c", *api_flags(api)), *source.objects]
-        needed = [*([driver_library(shop, api)] if api else []), *system_libraries(shop)]
-        flags = ("-shared", f"-Wl,-soname,lib{name}.so", "-Wl,--version-script=library.map")
-        return {
-            f"{name}.h": header.encode(),
-            f"lib{name}.so": shop.link(*flags, *objects, *needed),
-            f"lib{name}.a": shop.archive(*objects),
-        }
 
 
 def _publish(files: Mapping[str, bytes], drafts: Path, folder: Path) -> list[Path]:

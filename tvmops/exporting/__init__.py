@@ -1,0 +1,1 @@
+"""`tvmops.export`: compiles, checks what it has compiled, and only then writes it."""

@@ -1,0 +1,1 @@
+"""Random whole models, compiled and compared with their own runtimes. Run `python -m tvmops.fuzz`."""
