@@ -58,7 +58,8 @@ class Checker(NamedTuple):
         self._run(target, check)
 
     def _run(self, target: Target, check: Callable[[Device], None]) -> None:
-        places = [self.device] * (self.device is not None) + ["local"] + ["qemu"] * (not isinstance(target, GpuTarget))
+        places: list[str | Device] = [] if self.device is None else [self.device]
+        places += ["local"] + ["qemu"] * (not isinstance(target, GpuTarget))
         for place in places:
             try:
                 device = self._open(place, target)

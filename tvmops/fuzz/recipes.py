@@ -68,7 +68,7 @@ class Recipe:
     def smaller(self) -> Iterator["Recipe"]:
         """Graphs with fewer operators or outputs, the boldest cuts first."""
         operators = [number for number, step in enumerate(self.steps) if step.inputs]
-        options = [(self.steps, [number]) for number in operators]
+        options: list[tuple[Sequence[Step], Sequence[int]]] = [(self.steps, [number]) for number in operators]
         options += [(self.steps, [x for x in self.outputs if x != dropped]) for dropped in self.outputs]
         for number in reversed(operators):
             step = self.steps[number]

@@ -99,7 +99,8 @@ def _mean(writer: _Writer, step: Step, x: int) -> int:
 
 
 def _dense(writer: _Writer, step: Step, x: int) -> int:
-    filters = writer.filters(x, *step.weights((step.shape[-1], writer.shape(x)[-1]), step.shape[-1:]))
+    weights, bias = step.weights((step.shape[-1], writer.shape(x)[-1]), step.shape[-1:])
+    filters = writer.filters(x, weights, bias)
     options = schema.FullyConnectedOptionsT(keepNumDims=True, **_clamp(step))
     return writer.operator("FULLY_CONNECTED", [x, *filters], writer.result(step.shape), options)
 

@@ -87,9 +87,11 @@ def fold(node: Any, opset: int, inputs: Mapping[str, np.ndarray], spend: Callabl
     own = onnx.NodeProto()
     own.CopyFrom(node)
     own.domain = ""
-    ports = ([helper.make_empty_tensor_value_info(name) for name in names if name] for names in (inputs, node.output))
+    sources, results = (
+        [helper.make_empty_tensor_value_info(name) for name in names if name] for names in (inputs, node.output)
+    )
     try:
-        evaluator = ReferenceEvaluator(helper.make_graph([own], "constant", *ports), opsets={"": opset})
+        evaluator = ReferenceEvaluator(helper.make_graph([own], "constant", sources, results), opsets={"": opset})
         return [np.asarray(array) for array in evaluator.run(None, dict(inputs))]
     except Exception as error:  # Each operator has its own, for a form that it lacks or inputs that are invalid.
         raise Unsupported(f"constant inputs that cannot be evaluated ({error})"[:200]) from error

@@ -132,7 +132,7 @@ class OnnxReader(Reader):
     def _infer(self, proto: Any) -> None:
         """Notes the shapes that an unsupported node gives, so that the nodes after it can be judged too."""
         types = {name: self._types[name] for name in proto.input if name in self._types}
-        constants = {}
+        constants: dict[str, np.ndarray] = {}
         for name in proto.input:
             if x := self.operands.get(name):
                 constants |= {name: self._numbers(name, x)} if isinstance(x, Constant) else {}

@@ -46,7 +46,12 @@ def _run_step(folder: Path, with_cudnn: bool, deadline: float, step: Check | Tim
 
 def _results_so_far(path: Path, plan: Plan, model: str) -> dict[str, Any]:
     """Those in the file, if this bundle left them unfinished on this kind of device."""
-    head = {"tvmops_results": RESULTS_FORMAT, "bundle": plan.identity, "device": model, "target": plan.target.name}
+    head: dict[str, Any] = {
+        "tvmops_results": RESULTS_FORMAT,
+        "bundle": plan.identity,
+        "device": model,
+        "target": plan.target.name,
+    }
     head |= {"threads": plan.threads, "steps": len(plan.checks) + len(plan.timings)}
     with contextlib.suppress(FileNotFoundError, ValueError):
         earlier = json.loads(path.read_bytes())
@@ -64,7 +69,8 @@ def _run(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     run_step = functools.partial(_run_step, folder, not options.no_cudnn, time.monotonic() + options.seconds)
     with BundledDevice(folder, plan) as device:
         results = _results_so_far(path, plan, device.model)
-    steps = [*plan.checks, *plan.timings][len(results["checks"]) :]
+    steps: list[Check | Timing] = [*plan.checks, *plan.timings]
+    del steps[: len(results["checks"])]
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork"))
     try:
         for step, outcome in zip(steps, pool.map(run_step, steps), strict=True):

@@ -109,7 +109,7 @@ class Steps:
         library = self._folder / kernels.libraries[config]
         with self._site.load_checked(library, config, cases[0]) as kernel, self._device.held(alone=True):
             rivals, declined = self._rivals(cases[0])
-            timers = [partial(warm_time, kernel.time), *rivals.values()]
+            timers: list[Timer] = [partial(warm_time, kernel.time), *rivals.values()]
             each = _GPU_SECONDS if api_of(self._site.target) else _CPU_SECONDS
             seconds, *others = compare(timers, each * len(timers))
         row = {"name": layer.name, "op": layer.op.tuning_form().to_dict(), "repeats": layer.repeats}
