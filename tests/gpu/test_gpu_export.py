@@ -45,6 +45,7 @@ def test_our_declarations_agree_with_the_vendors(cuda_headers):
         subprocess.run(["cc", *flags, "-include", vendor, "-xc", C_SOURCES / ours], check=True)
 
 
+@pytest.mark.filterwarnings("ignore::tvmops.CheckWarning")
 def test_a_board_needs_no_sdk_here(tmp_path):
     case = Case(CONV)
     tvmops.export(CONV, tmp_path, name="net", target="opencl:mali", weights=case.weights, bias=case.bias)

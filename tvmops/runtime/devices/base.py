@@ -61,8 +61,8 @@ class Device(Closing):
         If the two outputs differ, `run` raises CheckError.
         """
 
-    @abstractmethod
-    def can_run(self, target: Target) -> bool: ...
+    def can_run(self, target: Target) -> bool:
+        return target == self.target
 
     def resolve(self, target: str | Target) -> Target:
         """What to build for, when the user has named `target` for this device."""
