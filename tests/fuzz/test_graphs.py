@@ -5,6 +5,7 @@ import pytest
 from tvmops.fuzz import onnx_files, tflite_files
 from tvmops.fuzz.__main__ import main
 from tvmops.fuzz.drawing import random_recipe
+from tvmops.fuzz.recipes import Form, Recipe, Step
 from tvmops.fuzz.trials import Verdict, shrunk, trial
 
 SLICE = [random_recipe(0, number) for number in range(40)]
@@ -29,6 +30,11 @@ def test_graphs_are_repeatable_and_hold_every_operator_and_form():
         assert {step.kind for recipe in own for step in recipe.steps} == set(module._OPERATORS)
         assert len({recipe.form for recipe in own}) == 4
     assert any(set(recipe.outputs) & {x for step in recipe.steps for x in step.inputs} for recipe in recipes)
+
+
+def test_floats_stay_aligned_beside_an_odd_number_of_bytes():
+    steps = [Step("input", (), (3,), {}, 0), Step("activation", (0,), (3,), {"name": "tanh"}, 0)]
+    assert trial(Recipe(Form("tflite", "int8", "float edges"), steps, [1]), "cortex-a7", "qemu") == Verdict()
 
 
 @pytest.mark.slow

@@ -11,12 +11,15 @@ from tvmops.codegen.manifest import CompiledKernel
 from tvmops.codegen.table import Source, call, declaration
 from tvmops.ops import Convolution
 from tvmops.ops.base import check_size
+from tvmops.ops.geometry import round_up
 from tvmops.ops.graph import Graph, Port
 
 
 def flat_layout(ports: Sequence[Port]) -> tuple[list[int], int]:
     """Where the ports lie in one buffer, which is how Python and the devices pass them, and that buffer's bytes."""
-    return side_by_side([port.buffer.nbytes for port in ports])
+    offsets, size = side_by_side([port.buffer.nbytes for port in ports])
+    # A buffer that ends at a guard page is aligned only as far as its size is, and Armv7 traps on a misaligned float.
+    return offsets, round_up(size, max((np.dtype(port.buffer.dtype).itemsize for port in ports), default=1))
 
 
 @dataclass(frozen=True)
