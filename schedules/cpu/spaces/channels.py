@@ -21,6 +21,9 @@ class ChannelSpace(Space):
     @cached_property
     def _filter_tiles(self) -> dict[int, FilterTiles]:
         op, lanes = self.op, lanes_of(self.format, self.target)
+        if self.format == formats.MIXED_BYTES and op.group_count > 1:
+            # All lanes of a dot product share their inputs, so a vector must not hold two groups.
+            lanes = min(lanes, 1 << (op.group_outputs - 1).bit_length())
         return {vectors: FilterTiles(op.group_count, op.group_outputs, vectors, lanes) for vectors in range(1, 13)}
 
     def filter_tiles(self, vectors: int) -> FilterTiles:

@@ -81,6 +81,10 @@ class DirectSpace(ChannelSpace):
     def format(self) -> Format:
         op = self.op
         lanewise = op.group_count > 1 and (op.group_inputs == 1 or 2 * op.group_outputs <= self.target.lanes)
+        # With VNNI, a short vector for each group still does more products than a whole one does lane by lane.
+        fills_words = op.group_outputs >= 4 and op.group_inputs >= formats.MIXED_BYTES.depth
+        if fills_words and format_for(op, self.target, lanewise=False) == formats.MIXED_BYTES:
+            return formats.MIXED_BYTES
         format = format_for(op, self.target, lanewise)
         if format == formats.SIGNED_BYTES and "i8mm" in self.target.features and op.group_inputs >= 16:
             return formats.BYTE_MATRICES if op.output.pixels > 1 else format
