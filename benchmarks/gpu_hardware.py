@@ -1,17 +1,18 @@
-"""Everything that needs a real NVIDIA GPU: the suites, compute-sanitizer, a tuning log, and the race against cuDNN.
+"""Everything that needs a real NVIDIA GPU, in short steps for a machine with no network and a short lease.
 
-On a machine with the GPU and tvmops[cuda]; compute-sanitizer and PyTorch must be there too:
-    python benchmarks/gpu_hardware.py
-For a GPU machine with no network, write bundles here, run `sh FOLDER/run.sh` there, and read the folder back here:
-    python benchmarks/gpu_hardware.py --step write --target cuda:sm_90
-    python benchmarks/gpu_hardware.py --step read
+    python benchmarks/gpu_hardware.py write --target cuda:sm_90    # here; fills build/gpu
+    sh build/gpu/run.sh RESULTS [STEP...]                          # there; needs Python 3.11, NumPy and the driver
+    python benchmarks/gpu_hardware.py read RESULTS                 # here; reports, and adds to tuning_logs/
+
+The steps, the most telling first: validate, compare (with cuDNN, which needs PyTorch), tune, and sanitize (which needs
+compute-sanitizer). Each writes RESULTS/STEP.json and stops after $STEP_SECONDS (200). Run it again to go on.
 """
 
 import argparse
 import dataclasses
+import json
 import re
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 
@@ -21,17 +22,25 @@ from tvmops.bench.bundles.collect import collect
 from tvmops.bench.bundles.write import BundleWriter
 from tvmops.cli.bench import print_report
 
-TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
+STEPS = ("validate", "compare", "tune", "sanitize")
 # The speed-ups over cuDNN to aim for.
 AIMS = {"depthwise and grouped": 2, "dense": 1}
 RUN = f"""\
-cd "$(dirname "$0")"
-"${{PYTHON:-python3}}" suites.pyz
-for tool in {" ".join(TOOLS)}; do
-    compute-sanitizer --tool $tool --target-processes all --log-file $tool.log \\
-        "${{PYTHON:-python3}}" sample.pyz $tool.json
+mkdir -p "${{1:?name a folder for the results}}" && results=$(cd "$1" && pwd) && shift && cd "$(dirname "$0")" || exit
+[ $# = 0 ] && set -- {" ".join(STEPS)}
+python=${{PYTHON:-python3}} seconds=${{STEP_SECONDS:-200}} jobs=$((($(nproc) + 1) / 2)) status=0
+export OPENBLAS_NUM_THREADS=2
+for step; do
+    case $step in
+        validate) options="--jobs $jobs" ;;
+        compare) options="--jobs 2" ;;
+        tune) options="--jobs $jobs --no-cudnn" ;;
+        sanitize) "$python" sanitize.py "$results/sanitize.json" "$seconds" || status=1; continue ;;
+        *) echo "there is no step $step" >&2; exit 2 ;;
+    esac
+    "$python" $step.pyz "$results/$step.json" --seconds "$seconds" $options || status=1
 done
-"${{PYTHON:-python3}}" tune.pyz
+exit $status
 """
 
 
@@ -39,67 +48,79 @@ def write(options):
     def at_random(testers):
         return [dataclasses.replace(tester, at_random=True) for tester in testers]
 
+    def layers(batch):
+        forms = ({"dtype": dtype, "input_shape": (batch, 224, 224)} for dtype in options.dtypes.split(","))
+        return [layer for form in forms for layer in tvmops.load_workload(*options.networks, **form)]
+
     cover = testing.pairwise(testing.suite("nightly"))
-    layers = [
-        layer for dtype in options.dtypes.split(",") for layer in tvmops.load_workload(*options.networks, dtype=dtype)
-    ]
+    workload = [layer for batch in options.batches for layer in layers(batch)]
     contents = {
-        "suites": lambda bundle: bundle.validate(
-            [*testing.suite(options.suite, options.sample), *at_random(cover)][: options.sample]
+        "validate": lambda bundle: bundle.validate(
+            [*testing.suite(options.suite, options.sample), *at_random(cover[: options.sample])]
         ),
-        "sample": lambda bundle: bundle.validate(at_random(cover[::3][: options.sample])),
-        "tune": lambda bundle: bundle.tune(layers, options.candidates),
+        "compare": lambda bundle: bundle.bench(workload),
+        "tune": lambda bundle: bundle.tune(workload, options.candidates),
+        "sanitize": lambda bundle: bundle.validate(at_random(cover[::3][: options.sample])),
     }
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name, fill in contents.items():
+    for step in options.steps:
         with BundleWriter(options.target) as bundle:
-            fill(bundle)
-            path = bundle.write(options.folder / f"{name}.pyz")
+            contents[step](bundle)
+            path = bundle.write(options.folder / f"{step}.pyz")
         print(f"Wrote {path}: {path.stat().st_size / 1e6:.1f} MB", flush=True)
     (options.folder / "run.sh").write_text(RUN)
+    (options.folder / "sanitize.py").write_bytes(Path(__file__).with_name("gpu_sanitize.py").read_bytes())
+
+
+def print_gains(report):
+    for dtype, batch in sorted({(layer.op.dtype, layer.op.input.batch) for layer in report.layers}):
+        for kind, aim in AIMS.items():
+            alike = (layer for layer in report.layers if (layer.op.dtype, layer.op.input.batch) == (dtype, batch))
+            own = [layer.speedups for layer in alike if (layer.op.group_count == 1) == (kind == "dense")]
+            for rival in report.rivals:
+                if gains := [speedups[rival] for speedups in own if rival in speedups]:
+                    mean = statistics.geometric_mean(gains)
+                    print(f"{dtype} {kind}, batch {batch}: {mean:.2f}× {rival} (worst {min(gains):.2f}×, aim {aim}×)")
 
 
 def read(options):
-    """Returns whether every check passed. Speed is reported, and fails nothing."""
-    folder, verdicts = options.folder, {}
-    suites = collect(folder / "suites.results.json")
-    print(*(f"FAILED {name}: {error}" for name, error in suites.failures), sep="\n")
-    verdicts[f"suites ({suites.passed} passed)"] = not suites.failures
-    for tool in TOOLS:
-        text = log.read_text(errors="replace") if (log := folder / f"{tool}.log").exists() else ""
-        counts = re.findall(r"SUMMARY: (\d+)", text)
-        verdicts[tool] = set(counts) == {"0"} and not collect(folder / f"{tool}.json").failures
-    shipped = options.logs / f"{re.sub('[^a-z0-9]+', '-', suites.report.device.lower())}.jsonl"
-    tuned = collect(folder / "tune.results.json", shipped)
-    verdicts[f"tuning, logged in {shipped}"] = not tuned.failures
-    print_report(tuned.report)
-    for kind, aim in AIMS.items():
-        timed = (layer for layer in tuned.report.layers if "cudnn" in layer.rivals)
-        gains = [layer.speedups["cudnn"] for layer in timed if (layer.op.group_count == 1) == (kind == "dense")]
-        print(
-            f"{kind}: " + (f"{statistics.geometric_mean(gains):.2f}× cuDNN (aim: {aim}×)" if gains else "not compared")
-        )
-    print(*(f"{name}: {'ok' if passed else 'FAILED or not run'}" for name, passed in verdicts.items()), sep="\n")
-    return all(verdicts.values())
+    """Returns whether there are results, and every check in them passed. Speed is reported, and fails nothing."""
+    verdicts = {}
+    for step, path in ((step, options.results / f"{step}.json") for step in STEPS):
+        if not path.exists():
+            print(f"{step}: not run")
+        elif step == "sanitize":
+            verdicts |= {tool: not found for tool, found in json.loads(path.read_text("utf-8")).items()}
+        else:
+            device = json.loads(path.read_text("utf-8"))["device"]
+            found = collect(path, options.logs / f"{re.sub('[^a-z0-9]+', '-', device.lower())}.jsonl")
+            print(*(f"FAILED {name}: {error}\n" for name, error in found.failures), sep="", end="")
+            verdicts[f"{step} ({found.passed} passed, {found.added} records)"] = not found.failures
+            if step == "compare":
+                print_report(found.report)
+                print_gains(found.report)
+    print(*(f"{name}: {'ok' if passed else 'FAILED'}" for name, passed in verdicts.items()), sep="\n")
+    return bool(verdicts) and all(verdicts.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("networks", nargs="*", default=["mobilenet_v2", "resnet50"], help="workloads to tune")
-    parser.add_argument("--step", choices=("all", "write", "read"), default="all")
-    parser.add_argument("--target", default="cuda")
-    parser.add_argument("--folder", type=Path, default=Path("build/gpu"))
-    parser.add_argument("--logs", type=Path, default=Path(__file__).parents[1] / "tuning_logs")
-    parser.add_argument("--suite", choices=testing.SUITES, default="precommit")
-    parser.add_argument("--sample", type=int, help="check only so many cases")
-    parser.add_argument("--dtypes", default="float32,float16")
-    parser.add_argument("--candidates", type=int, default=24)
+    commands = parser.add_subparsers(dest="command", required=True)
+    option = commands.add_parser("write", help="compile the steps").add_argument
+    option("networks", nargs="*", default=["mobilenet_v2", "resnet50"], help="workloads to compare and tune")
+    option("--target", default="cuda")
+    option("--folder", type=Path, default=Path("build/gpu"))
+    option("--steps", nargs="+", choices=STEPS, default=STEPS)
+    option("--suite", choices=testing.SUITES, default="precommit")
+    option("--sample", type=int, help="check only so many cases")
+    option("--dtypes", default="float32,float16")
+    option("--batches", type=int, nargs="+", default=[1, 32])
+    option("--candidates", type=int, default=12)
+    option = commands.add_parser("read", help="report on the results").add_argument
+    option("results", type=Path)
+    option("--logs", type=Path, default=Path(__file__).parents[1] / "tuning_logs")
     options = parser.parse_args()
-    if options.step != "read":
-        write(options)
-    if options.step == "all":
-        subprocess.run(["env", f"PYTHON={sys.executable}", "sh", options.folder / "run.sh"], check=False)
-    return options.step != "write" and not read(options)
+    return write(options) if options.command == "write" else not read(options)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 import json
 import os
+import runpy
 import subprocess
 import sys
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,9 @@ import pytest
 
 import tvmops
 from tvmops.cli import main
+from tvmops.codegen.library import build_library
+from tvmops.codegen.workers import CompilePool
+from tvmops.models import Layer
 from tvmops.records import Log, choose
 
 OP = tvmops.DepthwiseConv2d((1, 6, 6, 8), kernel=3, dtype="int8")
@@ -20,13 +25,14 @@ def workload(tmp_path):
     return str(path)
 
 
-def run_offline(bundle):
+def run_offline(bundle, *options):
     """In a Python that has NumPy and nothing else."""
     (packages := bundle.parent / "packages").mkdir(exist_ok=True)
     for folder in Path(np.__file__).parents[1].glob("numpy*"):
-        (packages / folder.name).symlink_to(folder)
+        if not (packages / folder.name).exists():
+            (packages / folder.name).symlink_to(folder)
     environment = os.environ | {"PYTHONPATH": str(packages)}
-    command = [sys.executable, "-S", bundle.name]
+    command = [sys.executable, "-S", bundle.name, *options]
     return subprocess.run(command, cwd=bundle.parent, env=environment, capture_output=True, text=True)
 
 
@@ -40,6 +46,50 @@ def test_tuning_through_a_bundle(opencl, workload, tmp_path, capsys):
     assert capsys.readouterr().out.count("Added") == 1
     assert len({record.config for record in Log(log).records() if record.device == opencl.model}) == 3
     assert choose(OP, "opencl", 1, log).source == str(log)
+
+
+def test_a_bundle_stops_in_time_and_goes_on_in_parallel(tmp_path, capsys):
+    bundle, results = tmp_path / "check.pyz", tmp_path / "check.results.json"
+    assert main(["validate", "--sample", "6", "--bundle", str(bundle)]) == 0
+    assert run_offline(bundle, "--seconds", "0").returncode == 3
+    assert run_offline(bundle, "--jobs", "3").stdout.count("passed") == 6
+    whole = json.loads(results.read_text())
+    results.write_text(json.dumps(whole | {"checks": whole["checks"][:4]}))
+    assert main(["collect", str(results)]) == 1
+    assert run_offline(bundle).stdout.count("passed") == 2
+    assert json.loads(results.read_text()) == whole
+    results.write_text(json.dumps(whole | {"checks": whole["checks"][:4], "bundle": "another"}))
+    assert run_offline(bundle).stdout.count("passed") == 6
+
+
+def test_jobs_would_disturb_the_timing_of_a_cpu(workload, tmp_path):
+    assert main(["bench", workload, "--bundle", str(tmp_path / "bench.pyz")]) == 0
+    done = run_offline(tmp_path / "bench.pyz", "--jobs", "2")
+    assert done.returncode == 2 and "leave out --jobs" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_steps_for_real_hardware_run_from_start_to_end(mock_cuda, tmp_path, monkeypatch, capsys):
+    """With kernels for the mock driver, and a sanitizer that only runs its program."""
+
+    def submit(pool, *job, cc):
+        (done := Future()).set_result(build_library(*job, directory=tmp_path))
+        return done
+
+    def script(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gpu_hardware.py", *map(str, arguments)])
+        return runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu_hardware.py"))["main"]()
+
+    monkeypatch.setattr(CompilePool, "submit", submit)
+    monkeypatch.setattr(tvmops, "load_workload", lambda *_, **form: [Layer("small", OP)])
+    (sanitizer := tmp_path / "compute-sanitizer").write_text('#!/bin/sh\nshift 4\n"$@" && echo ERROR SUMMARY: 0 errors')
+    sanitizer.chmod(0o755)
+    script("write", "--target", "cuda:sm_86", "--folder", tmp_path / "steps", "--sample", 2, "--candidates", 2)
+    environment = os.environ | {"PYTHON": sys.executable, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "steps/run.sh", "results"], cwd=tmp_path, env=environment, check=True)
+    assert not script("read", tmp_path / "results", "--logs", tmp_path)
+    assert capsys.readouterr().out.count(": ok") == 7
+    assert choose(OP, "cuda:sm_86", 1, tmp_path / "mock-gpu.jsonl").source == str(tmp_path / "mock-gpu.jsonl")
 
 
 def test_a_failed_check_comes_back(mock_cuda, workload, tmp_path, capsys):
