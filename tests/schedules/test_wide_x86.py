@@ -14,6 +14,7 @@ def operators():
     quant = Quant(input_zero_point=7, weight_zero_point=3, output_zero_point=9, output_scale=900)
     for dtype in "int8", "uint8":
         yield Conv2d((1, 9, 11, 23), out_channels=37, kernel=3, padding=1, dtype=dtype, quant=quant)
+    yield Conv2d((1, 6, 7, 15), out_channels=21, kernel=3, groups=3, dtype="uint8", quant=quant)
     yield DepthwiseConv2d((1, 9, 11, 37), kernel=3, padding=1, dtype="uint8", quant=quant)
     yield Conv2d((1, 5, 6, 75), out_channels=3, kernel=(1, 3), dtype="int8", quant=Quant(output_scale=700))
     yield Conv2d((1, 20, 9, 11), out_channels=19, kernel=1, dtype="int8", layout="NCHW", quant=Quant(output_scale=700))
