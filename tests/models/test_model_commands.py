@@ -110,3 +110,11 @@ def test_an_export_for_a_board_takes_the_boards_thread_count(make, tmp_path, cap
     assert f"{FOREIGN}, threads=61: 1 of 1 layers tuned" in capsys.readouterr().out
     assert main(["show", *options]) == 0
     assert str(config) in capsys.readouterr().out
+
+
+def test_bench_goes_on_where_onnx_runtimes_own_sums_wrap(make, capsys):
+    x, weights = make.input(1, 8, 5, 5, dtype="uint8"), np.full((2, 8, 1, 1), 127, "int8")
+    sides = x, f32(0.5), np.uint8(0), weights, f32([1e-2, 1e-9]), np.int8([0, 0])
+    path = make.save(make.QLinearConv(*sides, f32(0.1), np.uint8(3), np.int32([5, 2**31 - 9])), dtype="uint8")
+    assert main(["bench", str(path), "--time", "0.01", "--against", "onnxruntime"]) == 0
+    assert "can saturate or wrap, layer 'QLinearConv0'" in capsys.readouterr().out

@@ -38,6 +38,11 @@ class Model(Graph):
     rounding: str
     unfused: Graph
     taps: dict[Key, Value]
+    kinds: frozenset[str]  # of the file's nodes
+
+    @property
+    def has_qlinear_products(self) -> bool:
+        return not self.kinds.isdisjoint(("QLinearConv", "QLinearMatMul", "QGemm"))
 
     @property
     def layers(self) -> list[Layer]:
@@ -105,7 +110,8 @@ def load_model(
         title = "an ONNX" if format == "onnx" else "a TFLite"
         problem = f"{type(error).__name__}: {error}"[:300]
         raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
-    return Model(**parts, path=path, format=format, rounding=reader.builder.rounding, unfused=unfused, taps=reader.taps)
+    parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
+    return Model(**parts, path=path, format=format, rounding=reader.builder.rounding)
 
 
 def _checked(node: Node) -> Node:

@@ -35,6 +35,7 @@ class Reader(ABC):
         self._loose_ends: list[Value] = []
         # The tensors that depend on the values of the inputs. All others are folded.
         self.computed: set[Key] = set()
+        self.kinds: set[str] = set()
         self._constant_bytes = 0
 
     @abstractmethod
@@ -98,6 +99,7 @@ class Reader(ABC):
     ) -> None:
         """`run` returns the outputs, or the first few. `inputs` are those whose values it reads."""
         self.builder.name = name
+        self.kinds.add(kind)
         if self.computed.intersection(inputs):
             self.computed.update(outputs)
         try:
