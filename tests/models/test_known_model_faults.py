@@ -152,6 +152,15 @@ def test_uint8_concatenation_rounds_as_the_reference_kernel(agrees, tmp_path):
     agrees(make.load(y), 0, [np.arange(256, dtype="uint8")] * 5)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_logistic_rounds_near_ties_as_the_reference_kernel(dtype, agrees, tmp_path):
+    """After a softmax the scale is 1/256, and the input 2/256 gives 128.499997 steps."""
+    make, lowest = Maker(tmp_path, dtype), int(np.iinfo(dtype).min)
+    make.inputs = [make.image(256, number=(scale, lowest)) for scale in (1 / 256, 1 / 512, 1 / 1024, 0.9)]
+    outputs = [make.operator("LOGISTIC", [x], make.image(256, number=(1 / 256, lowest))) for x in make.inputs]
+    agrees(make.load(*outputs), 0, [np.arange(lowest, lowest + 256).astype(dtype)] * 4)
+
+
 def test_an_open_shape_signature_needs_a_shape(agrees, tmp_path):
     make = Maker(tmp_path, "float32")
     y = make.operator("TANH", [make.input(1, 1, 1, 3)], make.image(1, 1, 1, 3))

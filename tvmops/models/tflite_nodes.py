@@ -111,9 +111,11 @@ def _softmax(node: SourceNode) -> Value:
 
 def _activation(activation: Activation, node: SourceNode) -> Value:
     x, result = node.x, node.result
-    if x.number.is_float or result.is_float or activation.name in ("logistic", "tanh", "elu"):
+    if x.number.is_float or result.is_float:
         return node.builder.activate(x, activation, result)
-    if activation.bounds:
+    if activation.name in tflite_tables.CURVES:
+        table = tflite_tables.curve(x.number, result, activation.name)
+    elif activation.bounds:
         table = tflite_tables.clamped(x.number, result, activation.bounds)
     elif activation.name == "hard_swish":
         table = tflite_tables.hard_swish(x.number, result)

@@ -1,4 +1,6 @@
-"""The results of TFLite's 8-bit activations for every input, by the integer arithmetic of its reference kernels."""
+"""The results of TFLite's 8-bit activations for every input, by the arithmetic of its reference kernels."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,6 +24,26 @@ def leaky_relu(source: Number, result: Number, slope: float) -> np.ndarray:
     x, y = np.float32(source.scale), np.float32(result.scale)
     above, below = (rescaled(source, result, float(ratio)) for ratio in (x / y, x * np.float32(slope) / y))
     return saturated(np.where(codes(source.dtype) >= source.zero_point, above, below), result.dtype)
+
+
+def _rounded_once(function: np.ufunc, x: np.ndarray) -> np.ndarray:
+    """NumPy's float32 functions differ in the last bits from one CPU to the next."""
+    with np.errstate(over="ignore"):
+        return function(x.astype("float64")).astype("float32")
+
+
+CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "logistic": lambda x: 1 / (1 + _rounded_once(np.exp, -x)),
+    "tanh": lambda x: _rounded_once(np.tanh, x),
+    "elu": lambda x: np.where(x < 0, _rounded_once(np.expm1, x), x),
+}
+
+
+def curve(source: Number, result: Number, name: str) -> np.ndarray:
+    """Every step rounds to float32, which decides the near ties that scales such as 1/256 give."""
+    x = (codes(source.dtype) - source.zero_point).astype("float32") * np.float32(source.scale)
+    steps = CURVES[name](x) * (1 / np.float32(result.scale))
+    return saturated(round_ties_away(steps) + result.zero_point, result.dtype)
 
 
 def concatenated(source: Number, result: Number) -> np.ndarray:
