@@ -10,10 +10,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tvmops.bench.rivals.quiet import import_onnxruntime
-from tvmops.fuzz.recipes import Recipe, Shape, Step
+from tvmops.fuzz.recipes import BINARY_NAMES, Recipe, Shape, Step
 
 _OPSET = 20
-_BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 
 
 class _Writer:
@@ -77,7 +76,7 @@ def _activation(writer: _Writer, step: Step, x: str) -> str:
 def _binary(writer: _Writer, step: Step, *sides: Any) -> str:
     if "constant" in step.settings:
         sides = (*sides, step.operand())
-    return writer.node(_BINARY[step.settings["function"]], *sides[:: -1 if step.settings["swapped"] else 1])
+    return writer.node(BINARY_NAMES[step.settings["function"]], *sides[:: -1 if step.settings["swapped"] else 1])
 
 
 def _batch_normalization(writer: _Writer, step: Step, x: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
+# ONNX and TFLite name these operators alike.
+BINARY_NAMES = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 
 
 class Form(NamedTuple):

@@ -9,11 +9,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tvmops.bench.rivals.runtimes import LiteRt
 from tvmops.bench.rivals.tflite_writer import TfliteWriter
-from tvmops.fuzz.recipes import Recipe, Shape, Step
+from tvmops.fuzz.recipes import BINARY_NAMES, Recipe, Shape, Step
 
 Number = tuple[float, int]  # a scale and a zero point
 _CLAMPS = {None: 0, "relu": schema.ActivationFunctionType.RELU, "relu6": schema.ActivationFunctionType.RELU6}
-_BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 
 
 class _Writer(TfliteWriter):
@@ -115,7 +114,7 @@ def _activation(writer: _Writer, step: Step, x: int) -> int:
 
 def _binary(writer: _Writer, step: Step, *sides: int) -> int:
     sides += (writer.values(step.operand()),) if "constant" in step.settings else ()
-    name = _BINARY[step.settings["function"]]
+    name = BINARY_NAMES[step.settings["function"]]
     options = getattr(schema, f"{name}OptionsT")(**_clamp(step))
     return writer.operator(
         name.upper(), sides[:: -1 if step.settings["swapped"] else 1], writer.result(step.shape), options

@@ -21,14 +21,18 @@ def codes(dtype: str) -> np.ndarray:
     return np.arange(256, dtype="uint8").view(dtype).astype("int64")
 
 
+def real_values(source: Number) -> np.ndarray:
+    """What each of `codes` stands for, in float32."""
+    return (codes(source.dtype) - source.zero_point).astype("float32") * np.float32(source.scale)
+
+
 def quantize(values: np.ndarray, number: Number, ties_away: bool = False) -> np.ndarray:
     fields = {"output_dtype": number.dtype, "scale": number.scale, "zero_point": number.zero_point}
     return compute_layer(Convert((1, 1, 1, values.size), ties_away=ties_away, **fields), values).ravel()
 
 
 def real_table(source: Number, activation: Activation | None, result: Number, ties_away: bool) -> np.ndarray:
-    values = (codes(source.dtype) - source.zero_point).astype("float32") * np.float32(source.scale)
-    return quantize(activate(activation, values), result, ties_away)
+    return quantize(activate(activation, real_values(source)), result, ties_away)
 
 
 class Filters(NamedTuple):

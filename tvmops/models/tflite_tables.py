@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tvmops.models.integers import codes, quantize
+from tvmops.models.integers import codes, quantize, real_values
 from tvmops.ops.graph import Number
 from tvmops.reference.layers import round_ties_away
 from tvmops.reference.quantization import rescale, shift_right, split_ratio
@@ -41,8 +41,7 @@ CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def curve(source: Number, result: Number, name: str) -> np.ndarray:
     """Every step rounds to float32, which decides the near ties that scales such as 1/256 give."""
-    x = (codes(source.dtype) - source.zero_point).astype("float32") * np.float32(source.scale)
-    steps = CURVES[name](x) * (1 / np.float32(result.scale))
+    steps = CURVES[name](real_values(source)) * (1 / np.float32(result.scale))
     return saturated(round_ties_away(steps) + result.zero_point, result.dtype)
 
 
