@@ -34,11 +34,13 @@ test: $(VENV)/development
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m '$(TESTS)'
 
 # mypy and import-linter do not follow the mapping of schedules/ into the package, so they get an assembled copy.
+# import-linter also passes over folders that have no __init__.py.
 lint: $(VENV)/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/lint && mkdir -p build/lint
 	cp -r tvmops pyproject.toml build/lint && cp -r schedules tuning_logs build/lint/tvmops
+	find build/lint/tvmops -type d -exec sh -c 'touch "$$0/__init__.py"' {} \;
 	cd build/lint && $(abspath $(BIN))/mypy --cache-dir ../../.mypy_cache --package tvmops
 	cd build/lint && $(abspath $(BIN))/lint-imports --no-cache
 

@@ -26,7 +26,7 @@ from tvmops.bench.kernels import compare, kernel_timer
 from tvmops.bench.rivals.base import transposed, weights_as
 from tvmops.ops import Convolution
 from tvmops.records import choose
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import open_site
 
 _SAME = {"kernel": 3, "padding": 1, "activation": "relu"}
@@ -152,7 +152,7 @@ def main():
     with open_site(None, "opencl", None) as site:
         print(f"{site.device.model}\n{'layer':10} {'tvmops µs':>10} {'dlight':>8} {'Fallback':>8} {'CLBlast':>8}")
         for name, op in LAYERS.items():
-            case, config = Case(op), choose(op, site.target, 1, options.log).config
+            case, config = ImageCase(op), choose(op, site.target, 1, options.log).config
             fallback = functools.partial(dlight_timer, rules=["Fallback"])
             rivals = [fallback, *[clblast_timer] * (isinstance(op, Convolution) and op.group_count == 1)]
             with kernel_timer(site, case, config) as timer:

@@ -20,7 +20,7 @@ from tvmops.bench.kernels import compare, kernel_timer
 from tvmops.bench.rivals.base import weights_as
 from tvmops.bench.tables import brief, microseconds
 from tvmops.ops import Convolution
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site, open_site
 from tvmops.tuning.timing import time_calls, warm_time
 
@@ -31,7 +31,7 @@ LAYERS = [
 ]
 
 
-def metaschedule_call(site: Site, case: Case, trials: int, folder: str) -> partial:
+def metaschedule_call(site: Site, case: ImageCase, trials: int, folder: str) -> partial:
     op: Convolution = case.op
     is_depthwise = op.kind == "depthwise"
     weights = weights_as(op, case.weights, "HWOI" if is_depthwise else "HWIO")
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=10, help="seconds of tvmops, a layer")
     parser.add_argument("--layers", type=int, nargs="+", default=range(len(LAYERS)), help="which, from 0")
     options = parser.parse_args()
-    for case in (Case(LAYERS[index]) for index in options.layers):
+    for case in (ImageCase(LAYERS[index]) for index in options.layers):
         with tempfile.TemporaryDirectory() as folder, open_site(None, "native", 1) as site:
             log = Path(folder, "tvmops.jsonl")
             (tuned,) = tvmops.tune(case.op, threads=1, budget=options.budget, log=log, progress=False)

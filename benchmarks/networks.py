@@ -20,10 +20,11 @@ from tvmops.bench.models import time_model
 from tvmops.bench.rivals.runtimes import READERS
 from tvmops.bench.rivals.tflite_writer import TfliteWriter
 from tvmops.cli import main as command
+from tvmops.graph.nodes import Node
 from tvmops.ops import Convolution, GlobalAvgPool
-from tvmops.ops.elementwise import Binary
-from tvmops.ops.graph import Node
-from tvmops.ops.layers import Pool, Transpose
+from tvmops.ops.elementwise.spec import Binary
+from tvmops.ops.movement.spec import Transpose
+from tvmops.ops.pooling.spec import Pool
 from tvmops.tuning.site import open_site
 
 
@@ -35,9 +36,9 @@ class Translation(TfliteWriter):
         first, *rest = model.nodes
         assert isinstance(first.op, Transpose)
         source = self.image(rest[0].op.input_shape)
-        self.tensors = {first.output: source}
+        self.tensors = {first.outputs[0].buffer: source}
         for node in rest:
-            self.tensors[node.output] = self.layer(node)
+            self.tensors[node.outputs[0].buffer] = self.layer(node)
         self.content = self.serialize([source], [self.tensors[port.buffer] for port in model.outputs])
 
     def image(self, shape: tuple[int, ...]) -> int:
@@ -47,8 +48,8 @@ class Translation(TfliteWriter):
         return tuple(self.graph.tensors[x].shape)
 
     def layer(self, node: Node) -> int:
-        x, *operands = (self.tensors[buffer] for buffer in node.inputs)
-        for op in (node.op, *node.follow_up):
+        x, *operands = (self.tensors[tensor.buffer] for tensor in node.reads)
+        for op in (node.op, *(step.op for step in node.epilogue)):
             name = op.activation.name if op.activation else None
             fused = {"fusedActivationFunction": schema.ActivationFunctionType.RELU * (name == "relu")}
             if isinstance(op, Convolution | Pool):

@@ -6,14 +6,14 @@ would add: the rows that neighbouring bands share, and inputs and outputs that a
 """
 
 import contextlib
-import math
 
 import numpy as np
 
 from tvmops import Conv2d, DepthwiseConv2d
 from tvmops.bench.kernels import compare
-from tvmops.ops.graph import FLOAT32, Buffer, Graph, Node, Port
-from tvmops.runtime.network import load_network
+from tvmops.graph.nodes import Graph, Node
+from tvmops.graph.tensors import FLOAT32, Port, Tensor
+from tvmops.runtime.loaded import load_network
 from tvmops.testing.networks import random_inputs
 from tvmops.tuning.site import open_site
 
@@ -32,10 +32,9 @@ def block(rows: int, size: int, channels: int, wide: int, outputs: int, kernel: 
     expand = Conv2d((1, rows, size, channels), out_channels=wide, kernel=1, activation="relu6")
     depthwise = DepthwiseConv2d(expand.output_shape, kernel=kernel, stride=stride, padding="same", activation="relu6")
     ops = [expand, depthwise, Conv2d(depthwise.output_shape, out_channels=outputs, kernel=1)]
-    shapes = [expand.input_shape, *(op.output_shape for op in ops)]
-    ports = [Port("", shape, FLOAT32, Buffer(math.prod(shape), "float32")) for shape in shapes]
+    ports = [Port("", Tensor.new(view), FLOAT32) for view in (*expand.inputs, *(op.outputs[0] for op in ops))]
     nodes = [
-        Node("", op, (source.buffer,), result.buffer, np.full(op.weight_shape, 0.1, "float32"))
+        Node("", op, (source.tensor,), (result.tensor,), np.full(op.weight_shape, 0.1, "float32"))
         for op, source, result in zip(ops, ports, ports[1:], strict=False)
     ]
     return Graph(ports[:1], ports[-1:], nodes)

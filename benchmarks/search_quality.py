@@ -16,10 +16,12 @@ import tvmops
 from tvmops import targets
 from tvmops.bench.kernels import time_kernels
 from tvmops.bench.tables import brief
-from tvmops.codegen.workers import CompilePool
+from tvmops.library.loadable import submit_library
 from tvmops.ops import Operator
 from tvmops.records import Log, Record, choose, shipped_logs
-from tvmops.testing.case import Case, trial_cases
+from tvmops.testing.cases import trial_cases
+from tvmops.testing.image_case import ImageCase
+from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel, history_samples
 from tvmops.tuning.measure import Measurer
 from tvmops.tuning.search import Search
@@ -49,7 +51,9 @@ def record(site: Site, op: Operator, options: argparse.Namespace) -> None:
     sample = random.Random(0).sample(search.configs, min(options.samples, len(search.configs)))
     configs = [config for config in sample if config not in tried]
     with CompilePool() as pool:
-        builds = {config: pool.submit(cases[0].op, site.target, config) for config in (search.default, *configs)}
+        builds = {
+            config: submit_library(pool, cases[0].op, site.target, config) for config in (search.default, *configs)
+        }
         libraries = {config: build.result() for config, build in builds.items()}
         for trial in Measurer(site, search, cases, libraries.__getitem__).trials(configs):
             log.append(trial)
@@ -103,7 +107,7 @@ def short(site: Site, op: Operator, options: argparse.Namespace) -> float:
     with tempfile.TemporaryDirectory() as folder:
         where = {"device": site.device, "threads": site.threads, "log": Path(folder, "log.jsonl")}
         (tuned,) = tvmops.tune(op, budget=options.budget or 10, progress=False, **where)
-    case, best = Case(op), choose(op, site.target, site.threads, options.log).config
+    case, best = ImageCase(op), choose(op, site.target, site.threads, options.log).config
     short_seconds, long_seconds = time_kernels(site, [(case, tuned.config), (case, best)], 1)
     print(f"{brief(op):36} {tuned.trials:3} trials reach {long_seconds / short_seconds:.1%}", flush=True)
     return long_seconds / short_seconds

@@ -11,7 +11,7 @@ from functools import partial
 
 import tvmops
 from tvmops.bench.kernels import compare, kernel_timer
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import open_site
 from tvmops.tuning.timing import time_calls
 
@@ -41,7 +41,7 @@ def build_seconds(side: int, prelude: str = "") -> float:
 
 
 def show_call_cost() -> None:
-    case = Case(tvmops.Conv2d((1, 1, 1, 8), out_channels=8, kernel=1))
+    case = ImageCase(tvmops.Conv2d((1, 1, 1, 8), out_channels=8, kernel=1))
     kernel, x = tvmops.build(case.op, case.weights, case.bias, threads=1), case.input.reshape(case.op.input_shape)
     calls = partial(kernel, x), partial(kernel, x, kernel(x))
     with open_site(None, "native", 1) as site, kernel_timer(site, case, kernel.config) as in_c:
@@ -58,7 +58,7 @@ def main() -> None:
         "import tvmops": lambda _: process_seconds("-c", "import tvmops"),
         "tvmops --help": lambda _: process_seconds("-m", "tvmops", "--help"),
         "build, loading TVM": lambda run: build_seconds(56 + run),
-        "build, TVM loaded": lambda run: build_seconds(55 - run, "import tvmops.codegen.lowering"),
+        "build, TVM loaded": lambda run: build_seconds(55 - run, "import tvmops.backends.cpu.lowering"),
         "build, cached": lambda run: build_seconds(56 + run),
     }
     with tempfile.TemporaryDirectory() as cache:

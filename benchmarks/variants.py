@@ -12,13 +12,13 @@ from pathlib import Path
 import tvmops
 from tvmops.bench.kernels import compare, kernel_timer
 from tvmops.bench.tables import brief
-from tvmops.codegen.toolchain import find_toolchain
-from tvmops.models.forms import in_dtype, in_layout
 from tvmops.ops import Conv2d, Operator
 from tvmops.records import choose
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
+from tvmops.toolchain.compilers import find_toolchain
 from tvmops.tuning.site import Site, open_site
 from tvmops.tuning.timing import Timer, time_calls
+from tvmops.workloads.forms import in_dtype, in_layout
 
 FIXED_POINT = [
     Conv2d(shape, layout="NCHW", out_channels=filters, kernel=kernel, dtype=dtype, quant=tvmops.FixedPoint(bits))
@@ -35,7 +35,7 @@ def forms_of(op: Operator) -> dict[str, Operator]:
 
 
 @contextlib.contextmanager
-def plain_loop(site: Site, case: Case) -> Iterator[Timer]:
+def plain_loop(site: Site, case: ImageCase) -> Iterator[Timer]:
     """The baseline for fixed point: what one would write by hand, compiled with -O2."""
     op, bits = case.op, 8 * case.input.itemsize
     sizes = {"C": op.input.channels, "H": op.input.height, "W": op.input.width, "K": op.filters, "R": op.kernel[0]}
@@ -67,7 +67,7 @@ def main() -> None:
         tvmops.tune(ops, threads=options.threads, budget=options.budget, log=options.log)
     speeds = defaultdict(list)
 
-    def timer(case: Case, resizable: bool = False) -> contextlib.AbstractContextManager[Timer]:
+    def timer(case: ImageCase, resizable: bool = False) -> contextlib.AbstractContextManager[Timer]:
         return kernel_timer(site, case, choose(case.op, site.target, site.threads, options.log).config, resizable)
 
     def show(op: Operator, timers: dict[str, contextlib.AbstractContextManager[Timer]]) -> None:
@@ -81,8 +81,8 @@ def main() -> None:
 
     with open_site(None, "native", options.threads) as site:
         for forms in layers:
-            show(forms["plain"], {name: timer(Case(op), name == "resizable") for name, op in forms.items()})
-        for case in map(Case, FIXED_POINT):
+            show(forms["plain"], {name: timer(ImageCase(op), name == "resizable") for name, op in forms.items()})
+        for case in map(ImageCase, FIXED_POINT):
             show(case.op, {"loop": plain_loop(site, case), "fixed point": timer(case)})
     print("Speed against float32 NHWC, dense and fixed-shape; for fixed point, against the plain loop:")
     for name, ratios in speeds.items():

@@ -20,14 +20,14 @@ from tvmops.bench.kernels import compare, time_kernels
 from tvmops.bench.results import FASTEST, LayerResult
 from tvmops.bench.roofline import Roofline
 from tvmops.cli.bench import print_report
-from tvmops.codegen.lowering import compile_kernel
-from tvmops.models import Layer
-from tvmops.models.forms import in_dtype, in_layout
+from tvmops.graph.layer import Layer
+from tvmops.library.compiler import plan_for
 from tvmops.ops import Operator
 from tvmops.records import choose
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site
 from tvmops.tuning.timing import time_calls, warm_time
+from tvmops.workloads.forms import in_dtype, in_layout
 
 MAX_FLOP, MAX_BYTES = 6e9, 2e8
 # Below this, a time is mostly the call.
@@ -82,7 +82,7 @@ def speed_cliffs(result: LayerResult) -> list[str]:
     )
 
 
-def interface_cliffs(site: Site, case: Case, seconds: float) -> list[str]:
+def interface_cliffs(site: Site, case: ImageCase, seconds: float) -> list[str]:
     """Checks the Python call and an exported library, and times them in turns with the bare kernel."""
     op, y = case.op, case.poisoned_output()
     kernel = tvmops.build(op, case.weights, case.bias, threads=site.threads)
@@ -108,9 +108,9 @@ def scaling_cliffs(site: Site, roofline: Roofline, op: Operator, seconds: float)
     large = op.resized(op.input.batch, op.input.height, 10 * op.input.width)
     if large.flop > 3 * MAX_FLOP or large.traffic > MAX_BYTES:
         return []
-    kernels = [(Case(each), choose(each, site.target, site.threads).config) for each in (op, large)]
+    kernels = [(ImageCase(each), choose(each, site.target, site.threads).config) for each in (op, large)]
     times = time_kernels(site, kernels, seconds)
-    paths = [compile_kernel(case.op, site.target, config, "width_").paths[-1] for case, config in kernels]
+    paths = [plan_for(case.op, site.target, config).variants[-1] for case, config in kernels]
     spaces = [int(path.shared_bytes) + int(path.scratch_bytes) for path in paths]
     work = max(large.flop / max(op.flop, 1), large.traffic / op.traffic)
     cliffs = []
@@ -126,7 +126,7 @@ def scaling_cliffs(site: Site, roofline: Roofline, op: Operator, seconds: float)
 def examine(benchmark: Benchmark, op: Operator, seconds: float) -> tuple[LayerResult, list[str]]:
     result = benchmark.measure(Layer("random", op))
     site, roofline = benchmark.site, benchmark.roofline
-    cliffs = speed_cliffs(result) + interface_cliffs(site, Case(op), seconds)
+    cliffs = speed_cliffs(result) + interface_cliffs(site, ImageCase(op), seconds)
     return result, cliffs + scaling_cliffs(site, roofline, op, seconds)
 
 

@@ -4,22 +4,30 @@ import math
 import random
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 from tvmops.errors import InputError
 from tvmops.ops import Operator
 from tvmops.schedules.config import Config
-from tvmops.schedules.cpu.spaces import streaming
-from tvmops.schedules.cpu.spaces.base import Space
-from tvmops.schedules.cpu.spaces.channelwise import ChannelwiseSpace
-from tvmops.schedules.cpu.spaces.direct import DirectSpace
-from tvmops.schedules.cpu.spaces.dot import DotSpace
-from tvmops.schedules.cpu.spaces.im2col import Im2ColSpace
-from tvmops.schedules.cpu.spaces.planar import PlanarSpace
-from tvmops.schedules.cpu.spaces.pooling import PoolingSpace
-from tvmops.schedules.cpu.spaces.sparse import SparseSpace
-from tvmops.schedules.cpu.spaces.winograd import WinogradSpace, allowed_amplification
-from tvmops.schedules.gpu.spaces import GPU_SPACES
-from tvmops.targets import GpuTarget, Target, get_target
+from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace
+from tvmops.schedules.cpu.direct.space import DirectSpace
+from tvmops.schedules.cpu.dot.space import DotSpace
+from tvmops.schedules.cpu.im2col.space import Im2ColSpace
+from tvmops.schedules.cpu.planar.space import PlanarSpace
+from tvmops.schedules.cpu.pooling.space import PoolingSpace
+from tvmops.schedules.cpu.sparse.space import SparseSpace
+from tvmops.schedules.cpu.transpose.space import TransposeSpace
+from tvmops.schedules.cpu.winograd import streaming
+from tvmops.schedules.cpu.winograd.space import WinogradSpace, allowed_amplification
+from tvmops.schedules.generic.cpu.space import GenericCpuSpace
+from tvmops.schedules.generic.gpu.space import GenericGpuSpace
+from tvmops.schedules.gpu.depthwise.space import DepthwiseSpace
+from tvmops.schedules.gpu.gather.space import GatherSpace
+from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace
+from tvmops.schedules.gpu.reduce.space import ReduceSpace
+from tvmops.schedules.gpu.tiled.space import TiledSpace
+from tvmops.schedules.space import Space
+from tvmops.targets import Target, get_target
 
 __all__ = [
     "TUNER_ONLY",
@@ -31,12 +39,14 @@ __all__ = [
     "in_network",
     "is_legal",
     "random_config",
+    "register",
+    "space_classes",
     "space_of",
     "version",
     "within_depth",
 ]
 
-_SPACES: tuple[type[Space], ...] = (
+_SPACES: list[type[Space]] = [
     DirectSpace,
     ChannelwiseSpace,
     DotSpace,
@@ -45,17 +55,35 @@ _SPACES: tuple[type[Space], ...] = (
     SparseSpace,
     PoolingSpace,
     Im2ColSpace,
-)
+    TransposeSpace,
+    GenericCpuSpace,
+    TiledSpace,
+    GemmSpace,
+    TensorSpace,
+    DepthwiseSpace,
+    ReduceSpace,
+    GatherSpace,
+    GenericGpuSpace,
+]
+SpaceClass = TypeVar("SpaceClass", bound=type[Space])
 # These have not run on hardware, so they are never a default, nor taken from a record of a device known to differ.
 TUNER_ONLY = ("tensor",)
+
+
+def register(kind: SpaceClass) -> SpaceClass:
+    """Adds an algorithm from outside the package. Call it before the first use of an operator that it serves."""
+    _SPACES.append(kind)
+    return kind
+
+
+def space_classes() -> tuple[type[Space], ...]:
+    return tuple(_SPACES)
 
 
 @lru_cache(maxsize=256)
 def _spaces(op: Operator, target: Target) -> dict[str, Space]:
     form = op.tuning_form()
-    kinds = [kind for kind in (GPU_SPACES if isinstance(target, GpuTarget) else _SPACES) if kind.applies(form, target)]
-    if not kinds:
-        raise InputError(f"{op} has no kernel for target {target}")
+    kinds = [kind for kind in _SPACES if kind.runs_on_gpus == bool(target.api) and kind.applies(form, target)]
     spaces = (kind(form, target) for kind in kinds)
     return {space.algorithm: space for space in spaces if all(space.groups)}
 
@@ -86,8 +114,9 @@ def random_config(op: Operator, target: Target, rng: random.Random) -> Config:
 
 @lru_cache(maxsize=1024)
 def default_config(op: Operator, target: Target, threads: int) -> Config:
-    trusted = (space for space in _spaces(op, target).values() if space.algorithm not in TUNER_ONLY)
-    guesses = ((space, space.best_guess(threads)) for space in trusted)
+    trusted = [space for space in _spaces(op, target).values() if space.algorithm not in TUNER_ONLY]
+    fast = [space for space in trusted if not space.is_fallback]
+    guesses = ((space, space.best_guess(threads)) for space in fast or trusted)
     space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
     return Config(space.algorithm, **knobs)
 
@@ -104,7 +133,7 @@ def within_depth(op: Operator, config: Config, depth: int, target: Target, threa
 
     def is_accurate(option: Config) -> bool:
         space = space_of(op, target, option)
-        if not (isinstance(space, WinogradSpace) and op.is_float):
+        if not (isinstance(space, WinogradSpace) and space.op.is_float):
             return True
         return space.amplification(option["height"], option["width"]) <= allowed_amplification(depth)
 
@@ -123,7 +152,7 @@ def check_config(op: Operator, target: Target, config: Config) -> None:
 
 def version(algorithm: str) -> int | None:
     """The version of an algorithm's schedule, or None if there is no such algorithm."""
-    return next((kind.version for kind in _SPACES + GPU_SPACES if kind.algorithm == algorithm), None)
+    return next((kind.version for kind in _SPACES if kind.algorithm == algorithm), None)
 
 
 def features(op: Operator, target: Target, config: Config, threads: int) -> dict[str, float]:
@@ -131,7 +160,7 @@ def features(op: Operator, target: Target, config: Config, threads: int) -> dict
     space, knobs = space_of(op, target, config), dict(config.knobs)
     work = space.work(knobs)
     serial = space.cycles(work, 1)
-    shares = {f"share_{name}": space.CYCLES[name] * amount / serial for name, amount in work.amounts.items()}
+    shares = {f"share_{name}": space.prices[name] * amount / serial for name, amount in work.amounts.items()}
     return {
         **{f"knob_{name}": float(value) for name, value in knobs.items()},
         **shares,

@@ -43,21 +43,19 @@ def rounding_table():
 @pytest.fixture
 def swapped_operands(monkeypatch, tmp_path):
     """Plants a bug in this process's compiler: a fused node takes its first two operands in the wrong order."""
-    from tvmops.schedules.cpu import layers
+    from tvmops.library import compiler
 
-    operand, following = layers._operand, layers.following
+    def swapped(signature, *rest, compile_node=compiler._compile_node):
+        operands = [*signature.inputs[1:2], *(x for _, inputs in signature.epilogue for x in inputs if x)]
+        if len(signature.inputs) == 2 and len(operands) > 1:
+            first, second = operands[:2]
+            exchange = {first: first._replace(slot=second.slot), second: second._replace(slot=first.slot)}
+            epilogue = tuple((op, tuple(exchange.get(x, x) for x in inputs)) for op, inputs in signature.epilogue)
+            signature = signature._replace(
+                inputs=tuple(exchange.get(x, x) for x in signature.inputs), epilogue=epilogue
+            )
+        return compile_node(signature, *rest)
 
-    def swapped(program, number, shape):
-        return operand(program, number ^ 1 if number < 2 and getattr(program, "has_two", False) else number, shape)
-
-    def noting_two(steps):
-        def follow_up(program):
-            program.has_two = bool(layers.operand_shapes(program.op)) and any(map(layers.operand_shapes, steps))
-            return following(steps)(program)
-
-        return follow_up
-
-    monkeypatch.setattr(layers, "_operand", swapped)
-    monkeypatch.setattr(layers, "following", noting_two)
-    monkeypatch.setattr("tvmops.codegen.forkserver.is_worker", True)
+    monkeypatch.setattr(compiler, "_compile_node", swapped)
+    monkeypatch.setattr("tvmops.toolchain.forkserver.is_worker", True)
     monkeypatch.setenv("TVMOPS_CACHE_DIR", str(tmp_path / "planted"))

@@ -7,13 +7,16 @@ from tvmops.errors import CheckError, CheckWarning, DeviceError, Error, InputErr
 
 if TYPE_CHECKING:
     from tvmops import testing
+    from tvmops.definition import define, prim_func
     from tvmops.exporting.export import export
-    from tvmops.models import Model, load_model, load_workload
+    from tvmops.frontends.model import Model, load_model
     from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant
+    from tvmops.ops.custom.spec import Custom
     from tvmops.runtime.kernel import Kernel, build
     from tvmops.runtime.network import Network
     from tvmops.schedules import Config, configs
     from tvmops.tuning import tune
+    from tvmops.workloads import load_workload
 
 __version__ = "0.1.0"
 
@@ -23,6 +26,7 @@ __all__ = [
     "CheckWarning",
     "Config",
     "Conv2d",
+    "Custom",
     "DepthwiseConv2d",
     "DeviceError",
     "Error",
@@ -39,9 +43,11 @@ __all__ = [
     "ToolError",
     "build",
     "configs",
+    "define",
     "export",
     "load_model",
     "load_workload",
+    "prim_func",
     "testing",
     "tune",
 ]
@@ -54,7 +60,10 @@ _HOMES = {
     "runtime.kernel": ("Kernel", "build"),
     "runtime.network": ("Network",),
     "tuning": ("tune",),
-    "models": ("Model", "load_model", "load_workload"),
+    "frontends.model": ("Model", "load_model"),
+    "workloads": ("load_workload",),
+    "definition": ("define", "prim_func"),
+    "ops.custom.spec": ("Custom",),
 }
 
 

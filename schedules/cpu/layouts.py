@@ -4,39 +4,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
-from tvmops.compute.primitives import Tensor
-from tvmops.compute.staging import Placed
-from tvmops.compute.tiling import Tiles
-from tvmops.compute.transpose import transpose_tile
+from tvmops.definition.primitives import TeTensor
 from tvmops.ops.geometry import Extent, ceil_div
-from tvmops.schedules.cpu.spaces.facts import in_layout, needs_transpose
-from tvmops.schedules.nests import registers
-from tvmops.schedules.program import Program, Stage
+from tvmops.schedules.cpu.facts import in_layout, needs_transpose
+from tvmops.schedules.tile.nests import registers
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.stage import Stage
+from tvmops.schedules.tile.staging import StoredImage
+from tvmops.schedules.tile.tiling import Tiles
+from tvmops.schedules.tile.transpose import transpose_tile
 from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 _TASK_BYTES = 16 << 10
 
 
-def arguments(program: Program) -> tuple[Placed, Placed]:
+def arguments(program: Program) -> tuple[StoredImage, StoredImage]:
     """The caller's input and output."""
-    source, result = (
-        Placed(program.buffer(name, name, (image.size,), program.op.dtype), image)
-        for name, image in (("input", program.input), ("output", program.output))
-    )
-    return source, result
+    return StoredImage(program.inputs[0].tensor, program.input), StoredImage(program.outputs[0].tensor, program.output)
 
 
 @contextmanager
-def working_in(layout: str, program: Program) -> Iterator[tuple[Placed, Placed]]:
+def working_in(layout: str, program: Program) -> Iterator[tuple[StoredImage, StoredImage]]:
     """The input and output in `layout`, for the stages that are added meanwhile."""
 
-    def working_copy(placed: Placed) -> Placed:
-        image = in_layout(placed.image, layout)
-        if not needs_transpose(placed.image, layout):
-            return placed._replace(image=image)
-        return Placed(program.buffer("shared", "transposed_copy", (image.size,), program.op.dtype), image)
+    def working_copy(stored: StoredImage) -> StoredImage:
+        image = in_layout(stored.image, layout)
+        if not needs_transpose(stored.image, layout):
+            return stored._replace(image=image)
+        return StoredImage(program.buffer("shared", "transposed_copy", (image.size,), str(stored.tensor.dtype)), image)
 
     source, result = arguments(program)
     working_source, working_result = working_copy(source), working_copy(result)
@@ -49,8 +44,8 @@ def working_in(layout: str, program: Program) -> Iterator[tuple[Placed, Placed]]
 
 def transposed_tile_shape(program: Program) -> tuple[int, int]:
     """The most rows and columns. Vectors past 256 bits would only lengthen the strides."""
-    side = 16 // np.dtype(program.op.dtype).itemsize
-    return side * min(program.target.vector_bytes // 16, 2), side
+    side = 16 // program.inputs[0].view.itemsize
+    return side * min(program.target.isa.vector_bytes // 16, 2), side
 
 
 def row_tiles(program: Program, rows: int) -> Tiles:
@@ -62,7 +57,7 @@ def row_tiles(program: Program, rows: int) -> Tiles:
 class Matrix(NamedTuple):
     """Element (row, column) is at `start + row × pitch + column`."""
 
-    tensor: Tensor
+    tensor: TeTensor
     start: Extent
     pitch: Extent
 
@@ -90,9 +85,9 @@ def transpose_matrix(
         stage.emit(tile, registers())
 
 
-def _transpose(program: Program, source: Placed, result: Placed) -> None:
+def _transpose(program: Program, source: StoredImage, result: StoredImage) -> None:
     """A task takes a run of pixels with all their channels."""
-    image, itemsize = source.image, np.dtype(program.op.dtype).itemsize
+    image, itemsize = source.image, program.inputs[0].view.itemsize
     from_pixels = image.layout == "NHWC"
     pixels = program.tiles(image.pixels, transposed_tile_shape(program)[0 if from_pixels else 1])
     # Whole cache lines of each plane, so that none is fetched twice.
@@ -102,9 +97,9 @@ def _transpose(program: Program, source: Placed, result: Placed) -> None:
     n, block = stage.position
     first, count = stage.covered(stage.let_all(pixels), *stage.share(blocks, block))
 
-    def matrix(placed: Placed) -> Matrix:
-        pitch = placed.image.channel_stride if placed.image.layout == "NHWC" else image.pixels
-        return Matrix(placed.tensor, placed.image.offset(n, 0, first, 0), pitch)
+    def matrix(stored: StoredImage) -> Matrix:
+        pitch = stored.image.channel_stride if stored.image.layout == "NHWC" else image.pixels
+        return Matrix(stored.tensor, stored.image.offset(n, 0, first, 0), pitch)
 
     run = Tiles(count, pixels.size)
     rows, columns = (run, image.channels) if from_pixels else (image.channels, run)

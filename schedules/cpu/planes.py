@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from tvm import te
 
-from tvmops.compute.arithmetic import Conversion
-from tvmops.compute.primitives import Expr, dtype_of, pick
-from tvmops.compute.staging import Placed
-from tvmops.compute.tiling import clamp, minimum
-from tvmops.ops.geometry import Extent, ceil_div
-from tvmops.schedules.cpu.spaces.facts import PlaneColumns
-from tvmops.schedules.cpu.window import Stretch, copy_any_run
-from tvmops.schedules.program import Program, Stage
+from tvmops.definition.primitives import Expr, dtype_of, pick
+from tvmops.ops.geometry import Extent, ceil_div, clamp, minimum
+from tvmops.schedules.cpu.facts import PlaneColumns
+from tvmops.schedules.cpu.window import OutputRange, copy_any_run
+from tvmops.schedules.tile.arithmetic import Conversion
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.stage import Stage
+from tvmops.schedules.tile.staging import StoredImage
 
 # Beyond this stride, single loads beat loading whole vectors and shuffling them.
 _SHUFFLED_STRIDE = 4
@@ -37,16 +37,16 @@ class Planes:
         self,
         program: Program,
         stage: Stage,
-        source: Placed,
+        source: StoredImage,
         packing: WordPacking,
-        rows: Stretch,
+        rows: OutputRange,
         columns: PlaneColumns,
         first_column: Extent,
         planes: int,
     ) -> None:
         self.stage, self.source, (self.conversion, self.depth, self.word) = stage, source, packing
         self.rows, self.columns, self.first_column = rows, columns, first_column
-        self.lanes = program.target.vector_bytes // (self.conversion.itemsize * self.depth)
+        self.lanes = program.target.isa.vector_bytes // (self.conversion.itemsize * self.depth)
         self.pitch = columns.phases * columns.length
         self.plane_size = rows.layout.capacity * self.pitch
         self._padding, self._size = self.word([self.conversion.padding] * self.depth), planes * self.plane_size

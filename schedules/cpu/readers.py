@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
-from tvmops.compute.arithmetic import Conversion
-from tvmops.compute.convolution import Reader
-from tvmops.compute.primitives import Expr, select
-from tvmops.compute.tiling import clamp
+from tvmops.definition.primitives import Expr, select
+from tvmops.definition.windows import taps_inside
 from tvmops.ops import Sweep, Windowed
-from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.ops.geometry import Extent, maximum
+from tvmops.schedules.cpu.direct.tile import Reader
 from tvmops.schedules.cpu.window import Window
-from tvmops.schedules.program import Program, Stage
+from tvmops.schedules.tile.arithmetic import Conversion
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.stage import Stage
 
 
 def _reader(view: Window, start: Callable[[Expr], Expr], conversion: Conversion | None) -> Reader:
@@ -41,13 +42,10 @@ def across_rows(
     return _reader(view, pixel_start, conversion)
 
 
-def taps_within(stage: Stage, axis: Sweep, output: Extent, before: int = 0, after: int = 0) -> tuple[Extent, Extent]:
-    """The (first, count) of a window's taps that lie in the input, or at most so far before or after it."""
-    if isinstance(axis.size, int) and axis.before <= before and axis.after <= after:
-        return 0, axis.taps
-    start = stage.let(axis.position(output, 0))
-    first = stage.let(clamp(ceil_div(-before - start, axis.dilation), 0, axis.taps))
-    return first, stage.let(clamp(ceil_div(axis.size + after - start, axis.dilation), first, axis.taps) - first)
+def taps_within(stage: Stage, axis: Sweep, output: Extent) -> tuple[Extent, Extent]:
+    """The (first, count) of a window's taps that lie in the input."""
+    first, end = map(stage.let, taps_inside(axis, output))
+    return first, stage.let(maximum(end - first, 0))
 
 
 class Edges(NamedTuple):

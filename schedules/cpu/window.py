@@ -5,18 +5,19 @@ from typing import NamedTuple
 
 from tvm import te
 
-from tvmops.compute.arithmetic import Conversion
-from tvmops.compute.primitives import Expr, Tensor, select
-from tvmops.compute.staging import Placed, RunValue, copy_pixels, copy_run, pair_words
-from tvmops.compute.tiling import Tiles, clamp, power_of_two_below
+from tvmops.definition.primitives import Expr, TeTensor, select
 from tvmops.ops import Sweep
-from tvmops.ops.geometry import Extent
-from tvmops.schedules.cpu.spaces.facts import WindowAxis
-from tvmops.schedules.nests import registers, vectorized
-from tvmops.schedules.program import Program, Stage
+from tvmops.ops.geometry import Extent, clamp
+from tvmops.schedules.cpu.facts import WindowAxis
+from tvmops.schedules.tile.arithmetic import Conversion
+from tvmops.schedules.tile.nests import registers, vectorized
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.stage import Stage
+from tvmops.schedules.tile.staging import RunValue, StoredImage, copy_pixels, copy_run, pair_words
+from tvmops.schedules.tile.tiling import Tiles, power_of_two_below
 
 
-class Stretch(NamedTuple):
+class OutputRange(NamedTuple):
     """The outputs that a task covers along one axis."""
 
     layout: WindowAxis
@@ -38,7 +39,7 @@ class Stretch(NamedTuple):
 class Window(NamedTuple):
     """Where `tensor` has the first tap of output pixel (y, x), and the steps from there, in elements."""
 
-    tensor: Tensor
+    tensor: TeTensor
     start: Callable[[Expr, Expr], Expr]
     line_step: Extent  # to the next output row
     pixel_step: int  # to the next output column
@@ -46,7 +47,7 @@ class Window(NamedTuple):
     column_step: int  # to the next column of taps
 
 
-def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
+def in_place(source: StoredImage, n: Expr, rows: Sweep, columns: Sweep) -> Window:
     image = source.image
     pitch, channels = image.width * image.channel_stride, image.channel_stride
 
@@ -58,7 +59,7 @@ def in_place(source: Placed, n: Expr, rows: Sweep, columns: Sweep) -> Window:
 
 
 def copy_any_run(
-    stage: Stage, length: Extent, lanes: int, value: RunValue, into: Tensor, start: Expr, is_often_short: bool = False
+    stage: Stage, length: Extent, lanes: int, value: RunValue, into: TeTensor, start: Expr, is_often_short: bool = False
 ) -> None:
     """Writes a run of `length` values to `into`, in vectors.
 
@@ -94,11 +95,11 @@ def copy_any_run(
 def staged(
     program: Program,
     stage: Stage,
-    source: Placed,
+    source: StoredImage,
     conversion: Conversion,
     n: Expr,
-    rows: Stretch,
-    columns: Stretch,
+    rows: OutputRange,
+    columns: OutputRange,
     first_channel: Expr,
     channels: int,
     in_pairs: bool = False,
@@ -108,10 +109,12 @@ def staged(
     line_step, pixel_step = rows.layout.position(1, 0) * pitch, columns.layout.position(1, 0) * channels
     # A run's last load may pass the end, which is then ignored. So may the last pixel's partner.
     size = (
-        rows.layout.capacity * columns.layout.capacity * channels + program.target.vector_bytes + pixel_step * in_pairs
+        rows.layout.capacity * columns.layout.capacity * channels
+        + program.target.isa.vector_bytes
+        + pixel_step * in_pairs
     )
     copy = program.buffer("scratch", "window", (size,), conversion.dtype)
-    lanes = program.target.vector_bytes // conversion.itemsize
+    lanes = program.target.isa.vector_bytes // conversion.itemsize
     width = stage.let(columns.layout.positions(columns.count))
 
     with stage.loop(stage.let(rows.layout.positions(rows.count))) as row:

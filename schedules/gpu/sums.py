@@ -5,18 +5,18 @@ from typing import Any
 
 from tvm import te, tirx
 
-from tvmops.compute.arithmetic import Arithmetic, Parameters, arithmetic_for, to_output
-from tvmops.compute.packing import Reduction, pack_weights
-from tvmops.compute.primitives import Expr, Tensor, bits_as, constant, fold, select
-from tvmops.compute.tiling import minimum, unravel
+from tvmops.definition.primitives import Expr, TeTensor, bits_as, constant, fold, select
+from tvmops.definition.results import to_output
 from tvmops.ops import Convolution
-from tvmops.schedules.cpu.filters import prepare_filters
-from tvmops.schedules.cpu.spaces.base import Knobs
-from tvmops.schedules.gpu.kernel import Kernel, all_of, below, copied
-from tvmops.schedules.gpu.spaces.convolution import ConvolutionSpace
-from tvmops.schedules.gpu.spaces.dense import HALF_PAIRS
+from tvmops.ops.geometry import minimum, unravel
+from tvmops.schedules.gpu.convolution_space import HALF_PAIRS, ConvolutionSpace
+from tvmops.schedules.gpu.stage import GpuStage, all_of, below, copied
 from tvmops.schedules.gpu.windows import Windows
-from tvmops.schedules.nests import serial
+from tvmops.schedules.space import Knobs
+from tvmops.schedules.tile.arithmetic import Arithmetic, Parameters, arithmetic_for
+from tvmops.schedules.tile.filters import prepare_filters
+from tvmops.schedules.tile.nests import serial
+from tvmops.schedules.tile.packing import Reduction, pack_weights
 
 
 class _HalfPairs(Arithmetic):
@@ -32,28 +32,27 @@ class Sums:
     """
 
     def __init__(
-        self, kernel: Kernel, space: ConvolutionSpace, knobs: Knobs, block: Expr, item: Expr, words: int
+        self, stage: GpuStage, space: ConvolutionSpace, knobs: Knobs, block: Expr, item: Expr, words: int
     ) -> None:
-        op = kernel.program.op
+        op = stage.program.op
         assert isinstance(op, Convolution)
-        self.kernel, self.op, self.space = kernel, op, space
+        self.stage, self.op, self.space = stage, op, space
         self.channels = channels = space.channels(knobs)
         self.arithmetic = _HalfPairs(op, HALF_PAIRS) if space.format == HALF_PAIRS else arithmetic_for(op, space.format)
-        self.windows = Windows(op, kernel.input, tirx.const(self.arithmetic.conversion.zero_point, op.dtype))
+        self.windows = Windows(op, stage.input, tirx.const(self.arithmetic.conversion.zero_point, op.dtype))
         self._pack(words)
-        self.tile = kernel.let(block * channels.items + item)
-        self.first = kernel.let(channels.first(self.tile))
-        self.totals = kernel.private(
+        self.tile = stage.let(block * channels.items + item)
+        self.first = stage.let(channels.first(self.tile))
+        self.totals = stage.private(
             "totals", (knobs["pixels"], channels.vectors, channels.lanes), space.format.accumulator
         )
-        kernel.assign(self.totals, lambda _, vector, lane: self.arithmetic.start(self._parameters(vector, lane)))
+        stage.assign(self.totals, lambda _, vector, lane: self.arithmetic.start(self._parameters(vector, lane)))
 
     def _pack(self, words: int) -> None:
-        program, op, channels, format = self.kernel.program, self.op, self.channels, self.space.format
+        program, op, channels, format = self.stage.program, self.op, self.channels, self.space.format
         filters, self._table = prepare_filters(program, self.arithmetic)
         shape = (channels.blocks, words, channels.vectors, channels.items * channels.lanes)
         self.weights = program.buffer("packed", "packed_weights", shape, format.weight_word)
-        self.kernel.tables += [self._table, self.weights]
         stage = program.packing_stage("weights", channels.blocks)
 
         def weight(_row: Expr, _run: Expr, position: Expr, vector: Expr, slot: Expr) -> Expr:
@@ -75,7 +74,7 @@ class Sums:
 
     def read_inputs(
         self, rows: int, words: int, element: Callable[[Expr, Expr, Any], Expr], first: Callable[[Expr], Expr]
-    ) -> Tensor:
+    ) -> TeTensor:
         """Rows of so many words of `element(row, channel, is_real)`, from channel `first(row)` of the group."""
         depth, inputs = self.space.format.depth, self.op.group_inputs
 
@@ -85,7 +84,7 @@ class Sums:
 
         return copied((rows, words * depth), read)
 
-    def operands(self, raw: Tensor) -> Tensor:
+    def operands(self, raw: TeTensor) -> TeTensor:
         """Rows of input elements as rows of words."""
         depth, convert = self.space.format.depth, self.arithmetic.conversion
         return te.compute(
@@ -94,7 +93,7 @@ class Sums:
             name="operands",
         )
 
-    def add(self, operand: Callable[[Expr, Expr, Expr], Expr], weights: Tensor) -> None:
+    def add(self, operand: Callable[[Expr, Expr, Expr], Expr], weights: TeTensor) -> None:
         """Adds `operand(pixel, word, lane)` times the (words, vectors, lanes) of `weights`."""
         word, arithmetic = te.reduce_axis((0, weights.shape[0]), "word"), self.arithmetic
 
@@ -103,9 +102,9 @@ class Sums:
             return fold(arithmetic.add, self.totals[pixel, vector, lane], product, [word])
 
         sums = te.compute(self.totals.shape, total, name="sums")
-        self.kernel.assign(self.totals, lambda *index: sums[index])
+        self.stage.assign(self.totals, lambda *index: sums[index])
 
-    def read_weights(self, count: int, row: Callable[[Expr, Expr, Expr], Expr], item: Expr) -> Tensor:
+    def read_weights(self, count: int, row: Callable[[Expr, Expr, Expr], Expr], item: Expr) -> TeTensor:
         """This work item's part of `count` words, from `row(word, vector, slot)`."""
         vectors, lanes = self.channels.vectors, self.channels.lanes
         return copied(
@@ -137,4 +136,4 @@ class Sums:
             below(self.tile % channels.pitch, channels.cover.number, channels.pitch),
         )
         stored = copied(finished.shape, lambda *index: finished[index])
-        self.kernel.store(stored, self.kernel.output, place, lambda row, *_: all_of(has_tile, is_real(row)))
+        self.stage.store(stored, self.stage.output, place, lambda row, *_: all_of(has_tile, is_real(row)))

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 from tvm import te
 
-from tvmops.compute.primitives import Expr, Tensor
-from tvmops.compute.tiling import unravel
+from tvmops.definition.primitives import Expr, TeTensor
 from tvmops.ops import Sweep, Windowed
-from tvmops.schedules.gpu.kernel import all_of
+from tvmops.ops.geometry import unravel
+from tvmops.schedules.gpu.stage import all_of
 
 
 class Windows(NamedTuple):
     op: Windowed
-    input: Tensor
+    input: TeTensor
     padding: Expr  # the element that stands outside the input
 
     def at(self, n: Expr, y: Expr, x: Expr, channel: Expr, is_real: Any = True) -> Expr:

@@ -7,7 +7,7 @@ import pytest
 import tvmops
 from tvmops.bench.benchmark import _errors
 from tvmops.bench.results import LayerResult, Report, RivalTime, Roof
-from tvmops.bench.tables import layer_grid
+from tvmops.bench.tables import layer_table
 
 POINTWISE = tvmops.Conv2d((1, 10, 10, 50), out_channels=100, kernel=1)
 DEPTHWISE = tvmops.DepthwiseConv2d((1, 10, 10, 50), kernel=3, dtype="int8")
@@ -34,13 +34,13 @@ def test_geometric_means_by_kind_show_losses(report):
     assert (summary.layers, summary.worst, summary.losses) == (2, 0.5, 1)
     assert summary.roofline_share == pytest.approx(0.5)
     assert json.loads(json.dumps(report.to_dict()))["summary"]["all"]["layers"] == 3
-    assert [cell.text for cell in layer_grid(report).rows[1] if cell.is_loss] == ["0.50×"] * 2
+    assert [cell.text for cell in layer_table(report).rows[1] if cell.is_loss] == ["0.50×"] * 2
 
 
 def test_an_inexact_rival_is_marked(report):
     assert _errors(np.int8([1, 2, 127, -128]), np.int8([1, 3, -128, -128])) == (0.25, 255)
     assert "xnnpack is not exact on 1 of 3 layers: up to 35.0% of outputs are wrong, by up to 52" in report.notes()[0]
-    assert "*3.00×" in [cell.text for cell in layer_grid(report).rows[2]]
+    assert "*3.00×" in [cell.text for cell in layer_table(report).rows[2]]
 
 
 def test_the_page_is_self_contained_and_escaped(report):

@@ -9,10 +9,10 @@ import pytest
 import tvmops
 from tvmops import reference
 from tvmops.bench.rivals import LIBRARIES, select
-from tvmops.bench.rivals.base import Problem, Unsupported, transposed
+from tvmops.bench.rivals.base import Declined, Problem, transposed
 from tvmops.bench.rivals.process import RivalProcess
-from tvmops.models.forms import in_dtype
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
+from tvmops.workloads.forms import in_dtype
 
 AWKWARD = {"kernel": (3, 2), "stride": (2, 1), "dilation": (1, 2), "padding": (1, 0, 2, 3), "ceil_mode": True}
 LAYERS = [
@@ -24,7 +24,7 @@ LAYERS = [
 
 
 def problem(op):
-    case = Case(op)
+    case = ImageCase(op)
     weights = case.weights
     if weights is not None and not op.is_float:
         # Small enough that no pair of products saturates.
@@ -57,7 +57,7 @@ def test_a_rival_declines_what_it_lacks(rival):
         LAYERS[0].replace(activation="gelu"),
         tvmops.Im2Col((1, 4, 4, 4), kernel=3),
     ):
-        with pytest.raises(Unsupported):
+        with pytest.raises(Declined):
             rival.ask("load", problem(op), 1)
 
 
@@ -68,7 +68,7 @@ def test_a_rival_is_frozen_between_turns_and_a_crash_costs_one_layer():
         pid = process._process.pid
         assert os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT).si_status == signal.SIGSTOP
         os.kill(pid, signal.SIGKILL)
-        with pytest.raises(Unsupported, match="crashed"):
+        with pytest.raises(Declined, match="crashed"):
             process.ask("time", 1)
         process.ask("load", given, 1)
         assert process.ask("time", 1) > 0

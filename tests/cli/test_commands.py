@@ -10,7 +10,7 @@ import tvmops
 from tvmops.cli import main
 from tvmops.cli.parser import duration, shape
 from tvmops.records import Log
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 
 COMMAND = [sys.executable, "-m", "tvmops"]
 WORKLOAD = """
@@ -74,7 +74,7 @@ def test_validate_and_its_exit_status(run, monkeypatch):
     def fail(*_):
         raise tvmops.CheckError("output[0] is wrong")
 
-    monkeypatch.setattr(Case, "check", fail)
+    monkeypatch.setattr(ImageCase, "check", fail)
     assert "output[0] is wrong" in run("validate", "--layers", "block 1/[b]deep", status=1)
 
 

@@ -11,10 +11,10 @@ import pytest
 
 import tvmops
 from tvmops.cli import main
-from tvmops.codegen.library import build_library
-from tvmops.codegen.workers import CompilePool
-from tvmops.models import Layer
+from tvmops.graph.layer import Layer
+from tvmops.library.loadable import build_library
 from tvmops.records import Log, choose
+from tvmops.toolchain.workers import CompilePool
 
 OP = tvmops.DepthwiseConv2d((1, 6, 6, 8), kernel=3, dtype="int8")
 

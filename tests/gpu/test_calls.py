@@ -11,9 +11,11 @@ import tvmops
 from tvmops import DeviceError, InputError, KernelCrash, reference
 from tvmops.runtime.device_arrays import _capsule_pointer
 from tvmops.runtime.devices import open_device
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 
-CASE = Case(tvmops.Conv2d((1, 5, 6, 8), out_channels=12, kernel=3, dtype="int8", quant=tvmops.Quant(output_scale=99)))
+CASE = ImageCase(
+    tvmops.Conv2d((1, 5, 6, 8), out_channels=12, kernel=3, dtype="int8", quant=tvmops.Quant(output_scale=99))
+)
 OP, X = CASE.op, CASE.op.input.view(CASE.input)
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from tvmops import CheckError, Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col, schedules, testing
-from tvmops.codegen.gpu_lowering import describe_gpu
-from tvmops.codegen.nvrtc import compile_cubin
+from tvmops.backends import source_text
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
+from tvmops.toolchain.nvrtc import compile_cubin
 
 _DENSE = Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, padding=1, activation="relu")
 LAYERS = {
@@ -25,15 +25,16 @@ def test_each_schedule_compiles_without_spills(op, sm, by_algorithm):
     pytest.importorskip("cuda.bindings")
     target = get_target(f"cuda:sm_{sm}")
     for options in by_algorithm(op, target):
-        launches = {config: schedules.space_of(op, target, config).launch(dict(config.knobs)) for config in options}
+        launches = {config: schedules.space_of(op, target, config).grid(dict(config.knobs)) for config in options}
         for config in {options[0], max(options, key=lambda config: launches[config].registers)}:
-            source = describe_gpu(op, target, config, "source")
+            source = source_text(op, target, config, "gpu")
             cubin = compile_cubin(source, sm)
             assert cubin.code.startswith(b"\x7fELF")
             assert " 0 bytes stack frame, 0 bytes spill stores" in cubin.log, config
             body = source.partition('extern "C"')[2]
-            assert ("add_dot(" in body) == (op.dtype == "int8" and config.algorithm != "tensor")
-        assert "load_bytes<" in describe_gpu(op, target, options[0], "source").partition('extern "C"')[2]
+            assert ("add_dot(" in body) == (op.dtype == "int8" and config.algorithm not in ("tensor", "generic"))
+        if options[0].algorithm != "generic":
+            assert "load_bytes<" in source_text(op, target, options[0], "gpu").partition('extern "C"')[2]
 
 
 def test_each_schedule_is_right(sample, mock_cuda, by_algorithm):
@@ -44,7 +45,7 @@ def test_each_schedule_is_right(sample, mock_cuda, by_algorithm):
 
 
 def test_the_emulator_finds_a_missing_barrier(mock_cuda, monkeypatch):
-    monkeypatch.setattr("tvmops.schedules.gpu.kernel.Kernel.barrier", lambda self: None)
+    monkeypatch.setattr("tvmops.schedules.gpu.stage.GpuStage.barrier", lambda self: None)
     with pytest.raises(CheckError):
         testing.tester_for(GlobalAvgPool((1, 8, 8, 4))).test("cuda")
 

@@ -7,9 +7,9 @@ import pytest
 
 import tvmops
 from tvmops import InputError, reference
-from tvmops.codegen.toolchain import C_SOURCES
+from tvmops.library.source import C_SOURCES
 from tvmops.targets.host import elf_architecture
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 
 CONV = tvmops.Conv2d((1, 6, 7, 4), out_channels=8, kernel=3, activation="relu")
 OPS = {"conv": CONV, "pool": tvmops.GlobalAvgPool(CONV.output_shape)}
@@ -21,7 +21,7 @@ def run_client(folder, target, driver, flags):
         r"NEEDED.*\[(.*)\]", subprocess.check_output(["readelf", "-d", folder / "libnet.so"], text=True)
     )
     assert {name for name in needed if not name.startswith(("libc.", "libpthread.", "ld-"))} == {driver}
-    case = Case(CONV, has_bias=False)
+    case = ImageCase(CONV, has_bias=False)
     middle = reference.compute(CONV, CONV.input.view(case.input), case.weights)
     for compiler, library in (("cc", "libnet.so"), ("c++", "libnet.a")):
         command = [compiler, "-Wall", "-Werror", Path(__file__).with_name("client.c"), "-I.", library, *flags]
@@ -42,12 +42,12 @@ def test_our_declarations_agree_with_the_vendors(cuda_headers):
     """C rejects a function that is declared differently twice, and -Werror a macro."""
     for vendor, ours in (("CL/cl.h", "opencl_api.h"), ("cuda.h", "cuda_api.h")):
         flags = ["-fsyntax-only", "-Werror", "-DCL_TARGET_OPENCL_VERSION=120", f"-I{cuda_headers}"]
-        subprocess.run(["cc", *flags, "-include", vendor, "-xc", C_SOURCES / ours], check=True)
+        subprocess.run(["cc", *flags, "-include", vendor, "-xc", C_SOURCES / "gpu" / ours], check=True)
 
 
 @pytest.mark.filterwarnings("ignore::tvmops.CheckWarning")
 def test_a_board_needs_no_sdk_here(tmp_path):
-    case = Case(CONV)
+    case = ImageCase(CONV)
     tvmops.export(CONV, tmp_path, name="net", target="opencl:mali", weights=case.weights, bias=case.bias)
     assert elf_architecture((tmp_path / "libnet.so").read_bytes()) == "aarch64"
     assert "int net_create(net **handle, struct _cl_command_queue *queue);" in (tmp_path / "net.h").read_text()

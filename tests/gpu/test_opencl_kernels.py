@@ -6,11 +6,11 @@ import pytest
 
 import tvmops
 from tvmops import DepthwiseConv2d, GlobalAvgPool, configs, testing
-from tvmops.codegen.gpu_lowering import describe_gpu
-from tvmops.codegen.library import build_library
+from tvmops.backends import source_text
+from tvmops.library.loadable import build_library
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 
 
 def test_each_schedule_is_right(sample, opencl, by_algorithm):
@@ -22,7 +22,7 @@ def test_each_schedule_is_right(sample, opencl, by_algorithm):
 def test_native_depthwise_widths_need_not_divide_the_channels(lanes, image, opencl):
     op = DepthwiseConv2d((1, 5, 9, 19), kernel=3, padding="same", dtype="float16" if image else "float32")
     config = next(c for c in configs(op, opencl.target) if (c["lanes"], c["image"], c["pixels"]) == (lanes, image, 2))
-    source = describe_gpu(op, opencl.target, config, "gpu")
+    source = source_text(op, opencl.target, config, "gpu")
     assert ("image2d_t" in source, f"vload{lanes}(" in source) == (image, lanes > 1)
     assert "cl_khr_fp16" not in source
     testing.DepthwiseTester(op).test("opencl", opencl, config=config)
@@ -34,7 +34,7 @@ def test_no_kernel_needs_float64(rounding):
         GlobalAvgPool((1, 7, 7, 8), dtype="int8", quant=tvmops.Quant(rounding=rounding)),
         get_target("opencl:mali"),
     )
-    assert "double" not in describe_gpu(op, target, configs(op, target)[0], "gpu")
+    assert "double" not in source_text(op, target, configs(op, target)[0], "gpu")
 
 
 @pytest.mark.parametrize("rounding", ["rndna", "gemmlowp"])
@@ -52,7 +52,7 @@ def test_a_long_mean_stays_accurate_in_one_work_item(opencl):
 
 def test_nan_passes_through_a_clamp_only_where_it_is_read(opencl, by_algorithm):
     op = tvmops.Conv2d((1, 6, 6, 3), out_channels=8, kernel=3, padding=1, activation="relu6")
-    case = Case(op)
+    case = ImageCase(op)
     x = op.input.view(case.input).copy()
     x[0, 0, 5, 2] = np.nan
     for options in by_algorithm(op, opencl.target):
@@ -87,7 +87,7 @@ def oclgrind(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_each_schedule_is_clean_under_oclgrind(sample, by_algorithm, oclgrind):
-    case = Case(sample)
+    case = ImageCase(sample)
     for options in by_algorithm(sample, "opencl:mali"):
         images = [config for config in options if dict(config.knobs).get("image")]
         for config in (options[0], random.Random(0).choice(options), *images[:1]):
@@ -98,6 +98,6 @@ def test_each_schedule_is_clean_under_oclgrind(sample, by_algorithm, oclgrind):
 
 @pytest.mark.slow
 def test_oclgrind_finds_a_missing_barrier(oclgrind, monkeypatch):
-    monkeypatch.setattr("tvmops.schedules.gpu.kernel.Kernel.barrier", lambda self: None)
+    monkeypatch.setattr("tvmops.schedules.gpu.stage.Kernel.barrier", lambda self: None)
     op = GlobalAvgPool((1, 8, 8, 4))
-    assert "data race" in oclgrind(Case(op), configs(op, "opencl:mali")[0])[1]
+    assert "data race" in oclgrind(ImageCase(op), configs(op, "opencl:mali")[0])[1]

@@ -8,7 +8,8 @@ from tvmops import DeviceError, InputError, schedules
 from tvmops.records import Log, Record, choose
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
-from tvmops.targets.gpu import GPU_NAMES, Description, target_for
+from tvmops.targets.gpu import Description
+from tvmops.targets.gpu_presets import GPU_NAMES, target_for
 
 HALF = tvmops.Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, dtype="float16")
 
@@ -51,7 +52,7 @@ def test_a_missing_driver_says_what_to_install(tmp_path, monkeypatch):
 def test_every_operator_has_configs_within_the_limits(sample, name):
     target = get_target(name)
     legal = tvmops.configs(sample, target)
-    launches = [schedules.space_of(sample, target, config).launch(dict(config.knobs)) for config in legal]
+    launches = [schedules.space_of(sample, target, config).grid(dict(config.knobs)) for config in legal]
     assert launches[0].items <= target.gpu.usual_items
     assert max(launch.items for launch in launches) <= target.gpu.max_items
     assert max(launch.local_bytes for launch in launches) <= target.gpu.local_bytes

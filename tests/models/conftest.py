@@ -7,9 +7,9 @@ from onnx import helper, numpy_helper
 
 from tvmops import InputError, load_model
 from tvmops.bench.rivals.runtimes import LiteRt, OnnxRuntime
-from tvmops.reference.graphs import run_graph
+from tvmops.graph.reference import run_graph
 from tvmops.runtime.devices import open_device
-from tvmops.runtime.network import load_network
+from tvmops.runtime.loaded import load_network
 from tvmops.testing.differences import Difference
 from tvmops.testing.networks import random_inputs
 
@@ -88,7 +88,7 @@ def agrees():
                 assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
                 difference = Difference.between("the output", found, expected, allowed)
                 assert not difference.beyond, str(difference)
-        return [" + ".join(op.kind for op in (node.op, *node.follow_up)) for node in model.nodes]
+        return [node.kind for node in model.nodes]
 
     return check
 

@@ -9,7 +9,7 @@ from support.tflite_models import SAME, Maker
 import tvmops
 from tvmops import load_model, reference
 from tvmops.cli import main
-from tvmops.ops.layers import Pool
+from tvmops.ops.pooling.spec import Pool
 
 f32, u8 = np.float32, np.uint8
 MICROSOFT = {"domain": "com.microsoft"}

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from support.stock import stock_kernel
 
 from tvmops import InputError, Quant
-from tvmops.ops.elementwise import Activate, Binary, Convert, Lookup
-from tvmops.ops.layers import Concatenate, Pad, Pool, Softmax, Transpose
+from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Lookup
+from tvmops.ops.movement.spec import Concatenate, Pad, Reshape, Slice, Transpose
+from tvmops.ops.pooling.spec import Pool
+from tvmops.ops.softmax.spec import Softmax
 from tvmops.runtime.devices import open_device
-from tvmops.testing.networks import LayerTester
+from tvmops.testing.testers import LayerTester
 
 QUANT = Quant(
     input_scale=0.3, input_zero_point=7, weight_scale=0.02, weight_zero_point=99, output_scale=0.4, output_zero_point=20
@@ -37,10 +40,17 @@ LAYERS = [
     Pool((1, 9, 8, 21), function="average", dtype="int8", quant=EXACT, **WINDOW),
     Pool((3, 7, 7, 70), function="mean", kernel=7, dtype="int8", quant=EXACT.replace(output_scale=0.05)),
     *(Softmax((1, 2, 3, channels)) for channels in (1, 10, 1001)),
-    Transpose((1, 3, 9001, 1)),
-    Transpose((2, 301, 70, 1), dtype="int8"),
-    Transpose((99, 3, 5, 1), dtype="float16"),
-    Transpose((2, 3, 4, 9), dtype="uint8"),
+    Transpose((1, 3, 9001, 1), axes=(0, 2, 1, 3)),
+    Transpose((2, 301, 70, 1), axes=(0, 2, 1, 3), dtype="int8"),
+    Transpose((99, 3, 5, 1), axes=(0, 2, 1, 3), dtype="float16"),
+    Transpose((2, 3, 4, 9), axes=(0, 2, 1, 3), dtype="uint8"),
+    Transpose((2, 301, 70), axes=(0, 2, 1), dtype="int8"),
+    Transpose((3, 9001), axes=(1, 0)),
+    Transpose((5, 3, 17, 9), axes=(3, 1, 0, 2), dtype="float16"),
+    Reshape((6, 35), shape=(7, 2, 15)),
+    *(Slice((3, 50, 41), axis=axis, start=38, count=12, step=step) for axis in (1, 2) for step in (-1, -3)),
+    Softmax((2, 19, 5, 7), axis=1),
+    Concatenate((2, 3, 19), axis=1, others=(1, 4)),
     Pad((2, 3, 4, 21), before=(0, 1, -1, 2), after=(1, 0, 2, -3), value=1.5),
     Pad((1, 1, 5, 7), before=(0, 0, 2, -2), after=(0, 0, 0, 40), value=-7, dtype="int8"),
     Concatenate((1, 1, 700, 37), others=(1, 8, 300)),
@@ -57,6 +67,17 @@ def device():
 @pytest.mark.parametrize("op", LAYERS, ids=lambda op: f"{op.kind} {op.dtype} {op.input_shape}")
 def test_layer(op, device):
     LayerTester(op).test(device=device, threads=3)
+
+
+@pytest.mark.parametrize("op", LAYERS, ids=lambda op: f"{op.kind} {op.dtype} {op.input_shape}")
+def test_stock_tvm_compiles_the_definition(op):
+    LayerTester(op).test(kernel=stock_kernel)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", LAYERS, ids=lambda op: f"{op.kind} {op.dtype} {op.input_shape}")
+def test_layer_on_a_gpu(op, api):
+    LayerTester(op).test(api)
 
 
 @pytest.mark.slow

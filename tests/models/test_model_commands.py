@@ -6,7 +6,7 @@ import pytest
 import tvmops
 from tvmops import CheckError, CheckWarning, schedules
 from tvmops.cli import main
-from tvmops.models import passes
+from tvmops.graph import passes
 from tvmops.records import Log, Record
 from tvmops.targets import get_target, host_model
 
@@ -36,22 +36,22 @@ def test_a_wrong_export_writes_nothing(target, scaled, swapped_operands, tmp_pat
 
 
 def test_a_wrong_pass_is_found_too(make, monkeypatch, tmp_path):
-    monkeypatch.setattr(passes, "_gated", lambda gate: "swish")
+    monkeypatch.setattr(passes.folding, "_gated", lambda gate: "swish")
     x = make.input(1, 30)
     with pytest.raises(CheckError, match="nothing was written"):
         tvmops.export(tvmops.load_model(make.save(make.Mul(x, make.Tanh(x)))), tmp_path)
 
 
 def test_a_wrong_arena_is_found_too(make, monkeypatch, tmp_path):
-    monkeypatch.setattr("tvmops.codegen.network_table.lay_out", lambda lives: (dict.fromkeys(lives, 0), 1 << 20))
-    x = make.input(8, 8)
-    model = tvmops.load_model(make.save(make.Concat(make.Abs(x), make.Tanh(x), axis=0)))
+    monkeypatch.setattr("tvmops.library.plan.lay_out", lambda lives: (dict.fromkeys(lives, 0), 1 << 20))
+    x = make.input(32, 2)  # too narrow to be joined in place
+    model = tvmops.load_model(make.save(make.Concat(make.Abs(x), make.Tanh(x), axis=1)))
     with pytest.raises(CheckError, match="concatenate"):
         tvmops.export(model, tmp_path)
 
 
 def test_a_wrong_single_operator_is_not_exported(monkeypatch, tmp_path):
-    monkeypatch.setattr("tvmops.compute.arithmetic.activate", lambda _, total: total)
+    monkeypatch.setattr("tvmops.schedules.tile.arithmetic.activate", lambda _, total: total)
     with pytest.raises(CheckError, match="nothing was written"):
         tvmops.export(tvmops.Conv2d((1, 5, 5, 4), out_channels=4, kernel=1, activation="relu"), tmp_path)
     assert not any(tmp_path.iterdir())

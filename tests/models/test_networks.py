@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import tvmops
 from tvmops.cli import main
-from tvmops.codegen.arena import Life, lay_out
-from tvmops.reference.graphs import run_graph
+from tvmops.graph.reference import run_graph
+from tvmops.library.arena import Life, lay_out
 from tvmops.testing.networks import NetworkTester, random_inputs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -149,7 +149,7 @@ def test_onnx_runtimes_int8_forms_agree_layer_by_layer(form, dtype, make, tmp_pa
 
 def test_validate_names_the_first_layer_that_differs(make, monkeypatch, capsys):
     path = make.save(make.Abs(make.Elu(make.LeakyRelu(make.Tanh(make.input(1, 30)), name="culprit"))))
-    monkeypatch.setitem(sys.modules["tvmops.models.onnx_nodes"]._ACTIVATIONS["LeakyRelu"][1], "alpha", 0.02)
+    monkeypatch.setitem(sys.modules["tvmops.frontends.onnx.nodes"]._ACTIVATIONS["LeakyRelu"][1], "alpha", 0.02)
     assert main(["validate", str(path)]) == 1
     assert "First, layer 'culprit' (leaky_relu) differs" in capsys.readouterr().out
 

@@ -18,7 +18,7 @@ def test_a_classifier_is_fused_and_has_one_layout(make, agrees):
     kinds = agrees(load_model(make.classifier()))
     assert kinds == [
         *("transpose", "stem", "max pool", "pointwise", "depthwise", "pooling", "pointwise", "multiply"),
-        *("pointwise + add", "concatenate", "average pool", "pooling", "pointwise", "softmax"),
+        *("pointwise + add", "average pool", "pooling", "pointwise", "softmax"),
     ]
 
 
@@ -94,7 +94,7 @@ def test_constant_subgraphs(make, agrees):
     number = np.float32([0.1, 0.2, 0.3, 0.4]), np.int8([0, 1, 2, 3])
     table = make.DequantizeLinear(make.QuantizeLinear(table, *number, axis=2), *number, axis=2)
     x = make.Add(make.Mul(make.input(4), table), make.ConstantOfShape([4, 1]))
-    assert agrees(load_model(make.save(x))) == ["multiply", "add"]
+    assert agrees(load_model(make.save(x))) == ["multiply + add"]
 
 
 def test_activations_and_dense_layers(make, agrees):

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from support.tflite_models import Maker
 
 from tvmops import InputError, load_model
-from tvmops.models import onnx_nodes
+from tvmops.frontends.onnx import nodes as onnx_nodes
 
 f32 = np.float32
 
@@ -152,4 +152,4 @@ def test_every_missing_node_is_named_after_a_computed_reshape(make):
     y = make.Slice(make.MatMul(y, x), [0], [3], [1])
     problems = load_model(make.save(make.Div(y, make.Cast(make.Greater(y, y), to=TensorProto.FLOAT)))).unsupported
     kinds = [problem.split()[2].strip("():") for problem in problems]
-    assert kinds == ["Pow", "MatMul", "Slice", "Greater", "Div"]
+    assert kinds == ["Pow", "MatMul", "Greater", "Div"]

@@ -8,7 +8,7 @@ from support.tflite_models import RELU6, SAME, VALID, Maker
 from tvmops import load_model
 from tvmops.bench.rivals.runtimes import LiteRt
 from tvmops.cli import main
-from tvmops.reference.graphs import run_graph
+from tvmops.graph.reference import run_graph
 from tvmops.testing.networks import NetworkTester, random_inputs
 
 DTYPES = ["float32", "int8", "uint8"]

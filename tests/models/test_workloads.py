@@ -6,7 +6,7 @@ import pytest
 
 import tvmops
 from tvmops import load_workload
-from tvmops.models import NETWORKS
+from tvmops.workloads import NETWORKS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ENTRY = {"op": "Conv2d", "input_shape": [1, 8, 8, 4], "out_channels": 8, "kernel": 3}

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tvmops import Conv2d, DepthwiseConv2d, Quant, reference
 from tvmops.bench.rivals.tflite_model import layer_model
 from tvmops.testing import cover
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.testing.suites.parts import label
 
 LAYERS = cover(
@@ -44,7 +44,7 @@ def layer(kind, per_channel, ratio, **fields):
 
 @pytest.mark.parametrize("row", LAYERS, ids=label)
 def test_int8_layers_match_bit_for_bit(row):
-    case = Case(layer(**row))
+    case = ImageCase(layer(**row))
     arrays = (case.op.input.view(case.input), case.weights, case.bias)
     expected = litert(case.op, *arrays)
     assert len(np.unique(expected)) > 10
@@ -54,7 +54,7 @@ def test_int8_layers_match_bit_for_bit(row):
 def test_the_multiplier_comes_from_a_double():
     """A float32 ratio changes only a few outputs in a million."""
     quant = Quant(input_scale=0.0123, weight_scale=np.linspace(5e-3, 2e-2, 64), output_scale=0.077, rounding="tflite")
-    case = Case(Conv2d((1, 256, 256, 16), out_channels=64, kernel=1, dtype="int8", quant=quant))
+    case = ImageCase(Conv2d((1, 256, 256, 16), out_channels=64, kernel=1, dtype="int8", quant=quant))
     arrays = (case.op.input.view(case.input), case.weights, case.bias)
     expected = litert(case.op, *arrays)
     np.testing.assert_array_equal(reference.compute(case.op, *arrays), expected)

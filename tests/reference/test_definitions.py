@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tvmops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, InputError, Quant, reference
-from tvmops.ops.activation import PARAMETERS
+from tvmops.ops.functions import UNARY
 from tvmops.reference import windows
 from tvmops.testing import fills, random_operator
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 
 
 def window(op, x, n, y, x_position, group):
@@ -46,7 +46,7 @@ def test_random_operators(seed, monkeypatch):
     monkeypatch.setattr(windows, "BAND_ELEMENTS", 2000)
     rng = np.random.default_rng(seed)
     op = random_operator(rng)
-    case = Case(op, seed, None if op.is_float else fills.full_range(op))
+    case = ImageCase(op, seed, None if op.is_float else fills.full_range(op))
     x = op.input.view(case.input)
     is_im2col = isinstance(op, Im2Col)
     output = reference.compute(op, x, case.weights, case.bias)
@@ -110,7 +110,7 @@ def test_activation_values(activation, at_minus_one, at_two):
     np.testing.assert_allclose(reference.activate(activation, np.array([-1, 2])), [at_minus_one, at_two], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", UNARY)
 def test_nan_passes_through(name):
     assert np.isnan(reference.activate(Activation(name), np.array([np.nan]))).all()
 

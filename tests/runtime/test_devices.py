@@ -6,15 +6,17 @@ import pytest
 
 import tvmops
 from tvmops import CheckError, DeviceError, InputError, KernelCrash, ToolError
-from tvmops.codegen.library import build_library, link_kernel
-from tvmops.codegen.manifest import CompiledKernel, Path, Pointer, StageCall
-from tvmops.codegen.toolchain import find_toolchain
+from tvmops.backends.manifest import CompiledNode, Launch, Pointer, Variant
+from tvmops.graph.nodes import SingleOperator
+from tvmops.library.loadable import build_library, link_plan
+from tvmops.library.plan import Plan
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.targets import get_target, host_model, usable_cores
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
+from tvmops.toolchain.compilers import find_toolchain
 
-CASE = Case(tvmops.Conv2d((1, 7, 9, 5), out_channels=17, kernel=3, padding=1, winograd=False))
+CASE = ImageCase(tvmops.Conv2d((1, 7, 9, 5), out_channels=17, kernel=3, padding=1, winograd=False))
 X = np.arange(5, dtype="float32")
 COPY = "for (int i = 0; i < 5; i++) y[i] = x[i];"
 
@@ -37,11 +39,12 @@ def planted(tmp_path):
         )
         with toolchain.workshop({"stage.c": source}) as shop:
             code = shop.read(shop.compile("stage.c"))
-        stage = StageCall("stage", tuple(Pointer(name, 0) for name in ("input", "output", "shared", "scratch")), 1)
-        op, paths = tvmops.GlobalAvgPool((1, 1, 1, 5)), (Path(1, (stage,), 64, 64),)
-        kernel = CompiledKernel(op, target, tvmops.Config("pooling"), False, code, b"", 64, (), paths, 1, 1, 5, 5, 5)
+        pointers = (Pointer("argument"), Pointer("argument", number=1), Pointer("shared"), Pointer("scratch"))
+        variants = (Variant(1, (Launch("stage", pointers, 1),), 64, 64),)
+        node = CompiledNode(tvmops.Config("pooling"), code, b"", 0, (), variants, None)
+        kernel = Plan(SingleOperator(tvmops.GlobalAvgPool((1, 1, 1, 5))), target, (node,))
         path = tmp_path / f"{hash(body)}.so"
-        path.write_bytes(link_kernel(kernel, toolchain))
+        path.write_bytes(link_plan(kernel, toolchain))
         return path
 
     return library

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tvmops import Conv2d, DepthwiseConv2d, configs
-from tvmops.codegen.lowering import describe
+from tvmops.backends import source_text
 from tvmops.schedules import default_config
 from tvmops.targets import get_target
 
@@ -50,7 +50,7 @@ def inner_loop(cpu, layer, dtype):
     multiply = MULTIPLIES[cpu][0 if dtype == "float32" else 2 if layer == "depthwise" else 1]
     # Channelwise tiles have no inner loop, and the fastest keep some weights on the stack.
     config = next(config for config in configs(op, target) if config.algorithm != "channelwise")
-    assembly = describe(op, target, config, "asm")
+    assembly = source_text(op, target, config, "asm")
     found = [(loop, [line for line in loop if line.startswith(multiply)]) for loop in loops_of(assembly)]
     return max(found, key=lambda pair: len(pair[1]) / len(pair[0]))
 
@@ -68,7 +68,7 @@ def test_the_expected_multiply_is_there_and_no_sum_spills(cpu, layer, dtype):
 @pytest.mark.parametrize("cpu", [cpu for cpu in MULTIPLIES if get_target(cpu).arch == "x86_64"])
 def test_int8_depthwise_multiplies_two_taps_at_once_without_crossing_lanes(cpu):
     op, target = LAYERS["depthwise"]("int8"), get_target(cpu)
-    assembly = describe(op, target, default_config(op, target, 1), "asm")
+    assembly = source_text(op, target, default_config(op, target, 1), "asm")
     lines = [line for loop in loops_of(assembly) for line in loop]
     assert sum(line.startswith(MULTIPLIES[cpu][1]) for line in lines) >= 20
     assert not [line for line in lines if line.startswith(("vpermd", "vpermw", "vpermt2w", "vpermi2w"))]
@@ -101,6 +101,6 @@ def test_llvm_mca_expects_the_multiply_pipes_to_be_full(cpu, dtype, share, layer
 @pytest.mark.parametrize("cpu", ["znver3", "cortex-a53"])
 def test_llvm_is_not_told_that_integer_sums_never_wrap(cpu):
     op, target = LAYERS["3x3"]("int8"), get_target(cpu)
-    code = describe(op, target, default_config(op, target, 1), "llvm")
+    code = source_text(op, target, default_config(op, target, 1), "llvm")
     assert re.search(r"= add <\d+ x i32>", code)
     assert not re.findall(r"= (?:add|sub|mul) nuw <\d+ x i32>", code)

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tvmops import Config, Conv2d, InputError, configs, schedules
-from tvmops.compute.tiling import Tiles
-from tvmops.compute.winograd_matrices import largest_size, transform
 from tvmops.ops.geometry import sweep
-from tvmops.schedules.cpu.spaces.channelwise import tile_kinds
+from tvmops.schedules.cpu.channelwise.space import tile_kinds
+from tvmops.schedules.cpu.winograd.matrices import largest_size, transform
+from tvmops.schedules.tile.tiling import Tiles
 from tvmops.targets import PRESETS, get_target
 from tvmops.testing import random_operator
 
@@ -72,7 +72,7 @@ def test_threads_change_the_order_of_configs_but_not_the_set():
 
 def test_winograd_is_left_out_on_request_and_where_it_would_be_inaccurate():
     def algorithms(op):
-        return {config.algorithm for config in configs(op)}
+        return {config.algorithm for config in configs(op)} - {"generic"}
 
     assert algorithms(OP) == {"direct", "winograd"}
     assert algorithms(OP.replace(winograd=False)) == {"direct"}

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tvmops import Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col, configs
-from tvmops.codegen.lowering import describe
+from tvmops.backends import source_text
 from tvmops.targets import get_target
 
 LARGE = [
@@ -23,6 +23,6 @@ LARGE = [
 def test_frames_are_aligned_and_do_not_grow_with_the_layer(op):
     target = get_target("znver3")
     for config in {config.algorithm: config for config in reversed(configs(op, target))}.values():
-        assembly = describe(op, target, config, "asm")
+        assembly = source_text(op, target, config, "asm")
         assert re.search(r"andq\s+\$-32, %rsp", assembly), "spills would follow the caller's alignment"
         assert max(map(int, re.findall(r"subq\s+\$(\d+), %rsp", assembly)), default=0) <= 16 << 10

@@ -5,7 +5,7 @@ import pytest
 from support.cpus import WIDE, pretend_to_be
 
 from tvmops import Conv2d, DepthwiseConv2d, GlobalAvgPool, Quant, configs
-from tvmops.codegen import lowering
+from tvmops.backends import source_text
 from tvmops.targets import get_target
 from tvmops.testing import random_operator, tester_for
 
@@ -43,5 +43,5 @@ def test_random_operators_are_right_by_the_intrinsics_meaning(seed, monkeypatch)
 @pytest.mark.parametrize("name", WIDE)
 def test_the_real_intrinsics_compile(name, op):
     target = get_target(name)
-    assembly = lowering.describe(op, target, configs(op, target)[0], "asm")
-    assert f"%{'z' if target.vector_bytes == 64 else 'y'}mm" in assembly
+    assembly = source_text(op, target, configs(op, target)[0], "asm")
+    assert f"%{'z' if target.isa.vector_bytes == 64 else 'y'}mm" in assembly

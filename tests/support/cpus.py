@@ -4,17 +4,17 @@ qemu cannot run AVX-512 or VNNI. Their schedules run here all the same: LLVM low
 and each x86 intrinsic is replaced by what Intel's manual says that it does.
 """
 
-import dataclasses
 from functools import reduce
 
 import pytest
 from tvm import te, tirx
 
 from tvmops import DeviceError, ToolError, schedules
-from tvmops.codegen import lowering
-from tvmops.compute.primitives import cast, lanes_in
+from tvmops.backends.cpu import lowering
+from tvmops.definition.primitives import cast, lanes_in
+from tvmops.library import compiler
 from tvmops.runtime.devices import open_device
-from tvmops.schedules.cpu import x86
+from tvmops.schedules.cpu.isa import x86
 from tvmops.targets import get_target
 
 EMULATED = ["cortex-a7", "cortex-a53", "cortex-a76", "neoverse-v2", "x86-64-v2", "znver3"]
@@ -55,12 +55,8 @@ def by_the_manual(name, dtype, *arguments):
 
 def pretend_to_be(name, monkeypatch):
     """Kernels for "native" get the schedules and configs of a wide target. They must not be cached."""
-    host, compile_kernel, llvm_target = get_target("native"), lowering.compile_kernel, lowering._llvm_target
-
-    def as_if_for_host(op, _, *rest):
-        return dataclasses.replace(compile_kernel(op, get_target(name), *rest), target=host)
-
+    host, compile_node, llvm_target = get_target("native"), compiler._compile_node, lowering._llvm_target
     monkeypatch.setattr(x86, "_intrinsic", by_the_manual)
     monkeypatch.setattr(lowering, "_llvm_target", lambda _: llvm_target(host))
-    monkeypatch.setattr(lowering, "compile_kernel", as_if_for_host)
+    monkeypatch.setattr(compiler, "_compile_node", lambda node, _, *rest: compile_node(node, get_target(name), *rest))
     monkeypatch.setattr(schedules, "check_config", lambda *_: None)

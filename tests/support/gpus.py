@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tvmops.codegen import nvrtc
 from tvmops.errors import DeviceError
 from tvmops.runtime.devices import open_device
 from tvmops.targets.gpu_host import host_gpu
+from tvmops.toolchain import nvrtc
 
 HERE = Path(__file__).parent
 LAUNCHER = (

@@ -16,7 +16,7 @@
 #define CURRENT \
   READY;        \
   if (!depth) return CUDA_ERROR_INVALID_CONTEXT
-enum { PAGE = 1 << 16, SLOTS = 256, ARGUMENTS = 4 };
+enum { PAGE = 1 << 16, SLOTS = 256, ARGUMENTS = 32, LAUNCHES = 256 };
 
 struct CUmod_st {
   int file;
@@ -25,11 +25,14 @@ struct CUmod_st {
 struct CUevent_st {
   struct timespec time;
 };
-/* A graph repeats one launch, which is all that the runtime records. */
-struct CUgraph_st {
+typedef struct {
   CUfunction function;
-  unsigned grid, block, launches;
+  unsigned grid, block;
   void *arguments[ARGUMENTS];
+} Launch;
+struct CUgraph_st {
+  unsigned count;
+  Launch launches[LAUNCHES];
 };
 struct CUgraphExec_st {
   struct CUgraph_st graph;
@@ -134,23 +137,23 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
   return slot_of(from, n), memcpy(to, (void *)from, n), 0;
 }
 
-static void run(const struct CUgraph_st *graph) {
+static void run(const Launch *launch) {
   const void *places[ARGUMENTS];
-  for (int index = 0; index < ARGUMENTS; index++) places[index] = &graph->arguments[index];
-  for (unsigned launch = 0; launch < graph->launches; launch++)
-    ((void (*)(unsigned, unsigned, const void **))graph->function)(graph->grid, graph->block, places);
+  for (int index = 0; index < ARGUMENTS; index++) places[index] = &launch->arguments[index];
+  ((void (*)(unsigned, unsigned, const void **))launch->function)(launch->grid, launch->block, places);
 }
-
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                         unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
   CURRENT;
   if (gy * gz * by * bz != 1 || bx > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
   mock_last_stream = stream;
-  struct CUgraph_st launch = {function, gx, bx, 1};
-  for (int index = 0; index < ARGUMENTS; index++) launch.arguments[index] = *(void **)arguments[index];
+  Launch launch = {function, gx, bx};
+  /* The real driver knows their number from the code. The runtime also ends them with NULL. */
+  for (int index = 0; arguments[index]; index++) launch.arguments[index] = *(void **)arguments[index];
   if (!recording || stream != recorded_stream) return run(&launch), 0;
-  return launch.launches += recording->launches, *recording = launch, 0;
+  if (recording->count == LAUNCHES) abort();
+  return recording->launches[recording->count++] = launch, 0;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
@@ -173,7 +176,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigne
 }
 CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) {
   CURRENT;
-  return run(&replay->graph), 0;
+  for (unsigned index = 0; index < replay->graph.count; index++) run(&replay->graph.launches[index]);
+  return 0;
 }
 CUresult cuGraphDestroy(CUgraph graph) { return free(graph), mock_live_objects--, 0; }
 CUresult cuGraphExecDestroy(CUgraphExec replay) { return free(replay), mock_live_objects--, 0; }

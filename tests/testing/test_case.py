@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tvmops import CheckError, Config, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant, reference
-from tvmops.ops.activation import PARAMETERS
+from tvmops.ops.functions import UNARY
 from tvmops.testing import ConvolutionTester, fills, random_operator
-from tvmops.testing.case import Case, trial_cases
+from tvmops.testing.cases import trial_cases
+from tvmops.testing.image_case import ImageCase
 
 DIRECT = Config("direct", pixels=6)
 CONV = Conv2d((2, 9, 11, 16), out_channels=12, kernel=3, padding=1, groups=2)
@@ -40,7 +41,7 @@ def test_trial_cases_accept_the_reference_and_reject_poison(seed):
 
 
 def test_a_failure_names_the_element_both_values_the_config_and_the_seed():
-    case = Case(CONV.replace(dtype="int8", output_layout="NCHW"), seed=7)
+    case = ImageCase(CONV.replace(dtype="int8", output_layout="NCHW"), seed=7)
     output = right_output(case)
     values = case.op.output.view(output)
     right = values[1, 8, 2, 3]
@@ -54,7 +55,7 @@ def test_a_failure_names_the_element_both_values_the_config_and_the_seed():
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_a_write_to_a_gap_fails(dtype):
-    case = Case(CONV.replace(dtype=dtype, output_channel_stride=13))
+    case = ImageCase(CONV.replace(dtype=dtype, output_channel_stride=13))
     output = right_output(case)
     output[25] = 0
     with pytest.raises(CheckError, match="gap at offset 25"):
@@ -62,7 +63,7 @@ def test_a_write_to_a_gap_fails(dtype):
 
 
 def test_gaps_in_the_input_are_poisoned():
-    assert np.isnan(Case(CONV.replace(input_channel_stride=17)).input[16::17]).all()
+    assert np.isnan(ImageCase(CONV.replace(input_channel_stride=17)).input[16::17]).all()
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_gaps_in_the_input_are_poisoned():
     ],
 )
 def test_signed_error_is_a_share_of_the_largest_output(dtype, algorithm, passes, fails):
-    case = Case(CONV.replace(dtype=dtype))
+    case = ImageCase(CONV.replace(dtype=dtype))
     output = right_output(case)
     case.check(output + passes * np.abs(output).max(), Config(algorithm))
     output[5] += fails * np.abs(output).max()
@@ -84,15 +85,15 @@ def test_signed_error_is_a_share_of_the_largest_output(dtype, algorithm, passes,
 
 @pytest.mark.parametrize(("op", "limit"), [(CONV, 1e-4), (GlobalAvgPool((1, 7, 7, 40)), 1e-6)])
 def test_positive_error_is_relative(op, limit):
-    case = Case(op, fill=fills.positive(op))
+    case = ImageCase(op, fill=fills.positive(op))
     case.check(right_output(case) * (1 + 0.7 * limit), DIRECT)
     with pytest.raises(CheckError):
         case.check(right_output(case) * (1 + 1.3 * limit), DIRECT)
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", UNARY)
 def test_error_is_judged_before_the_activation(name):
-    case = Case(CONV.replace(activation=name))
+    case = ImageCase(CONV.replace(activation=name))
     sums = reference.accumulate(case.op, case.op.input.view(case.input), case.weights, case.bias)
     for error in (-2.9e-5, 2.9e-5):
         case.check(reference.finish(case.op, sums + error * np.abs(sums).max()).ravel(), DIRECT)
@@ -101,14 +102,14 @@ def test_error_is_judged_before_the_activation(name):
 
 
 def test_nan_is_required_where_the_reference_has_it_and_nowhere_else():
-    case = Case(CONV.replace(activation="sqrt"))
+    case = ImageCase(CONV.replace(activation="sqrt"))
     for wrong in (np.nan_to_num(right_output(case)), np.full(case.op.output.size, np.nan, "float32")):
         with pytest.raises(CheckError):
             case.check(wrong, DIRECT)
 
 
 def test_im2col_is_exact_for_floats():
-    case = Case(Im2Col((1, 5, 5, 3), kernel=3))
+    case = ImageCase(Im2Col((1, 5, 5, 3), kernel=3))
     with pytest.raises(CheckError):
         case.check(np.nextafter(right_output(case), 2), DIRECT)
 
@@ -130,7 +131,7 @@ def test_im2col_is_exact_for_floats():
     ids=str,
 )
 def test_data_fits_the_operators_own_range(op):
-    case = Case(op)
+    case = ImageCase(op)
     assert case.op == op
     assert unsaturated_share(case) > 0.25
 
@@ -152,5 +153,5 @@ def test_qmin_clamps_a_part_of_the_outputs(fields):
 
 
 def test_sparsity_is_the_share_of_zero_weights():
-    weights = Case(Conv2d((1, 2, 2, 100), out_channels=100, kernel=1, sparsity=0.8)).weights
+    weights = ImageCase(Conv2d((1, 2, 2, 100), out_channels=100, kernel=1, sparsity=0.8)).weights
     assert np.mean(weights == 0) == pytest.approx(0.8, abs=0.02)

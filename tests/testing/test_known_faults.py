@@ -8,8 +8,9 @@ from support.cpus import EMULATED, WIDE, emulator, pretend_to_be
 
 import tvmops
 from tvmops import Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, InputError, Quant, reference
-from tvmops.codegen.library import build_library
-from tvmops.ops.activation import PARAMETERS
+from tvmops.library.compiler import plan_for
+from tvmops.library.loadable import build_library
+from tvmops.ops.functions import UNARY
 from tvmops.ops.quantization import ROUNDINGS
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
@@ -167,7 +168,7 @@ def test_a_clamp_keeps_nan_where_it_is_read(machine, dtype):
     machine.assert_outputs(np.nan, GlobalAvgPool(x.shape, **fields), x)
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
+@pytest.mark.parametrize("name", UNARY)
 def test_activations_keep_nan_and_hold_far_from_zero(machine, name):
     x = np.float32([np.nan, 0, *np.geomspace(1e-6, 1e6, 50), *-np.geomspace(1e-6, 1e6, 50)])
     op = GlobalAvgPool((1, 1, 1, len(x)), activation=name)
@@ -182,10 +183,9 @@ def test_an_index_past_int32_is_refused():
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "cortex-a7", "cortex-a53"])
 def test_workspace_is_of_the_order_of_the_input(target):
-    from tvmops.codegen.lowering import compile_kernel
 
     op = Conv2d((1, 176, 176, 512), out_channels=64, kernel=11, padding="same")
-    for path in compile_kernel(op, get_target(target), tvmops.configs(op, target)[0], "workspace").paths:
+    for path in plan_for(op, get_target(target), tvmops.configs(op, target)[0]).variants:
         assert path.shared_bytes + path.scratch_bytes <= 2 * 4 * op.input.size
 
 

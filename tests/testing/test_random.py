@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from tvmops.ops import OPERATORS
 from tvmops.testing import random_operator, soak
+from tvmops.testing.cases import IMAGE_OPERATORS
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -18,7 +18,7 @@ def test_random_operators_configs_and_threads(seed, capsys):
 def test_every_field_is_drawn():
     rng = np.random.default_rng(0)
     ops = [random_operator(rng) for _ in range(1000)]
-    for kind in OPERATORS.values():
+    for kind in IMAGE_OPERATORS:
         for field in dataclasses.fields(kind):
             assert len({getattr(op, field.name) for op in ops if type(op) is kind}) > 1, (kind, field.name)
 

@@ -4,6 +4,7 @@ import pytest
 
 from tvmops import InputError
 from tvmops.testing import Tester, cover, suite, validate
+from tvmops.testing.testers import LayerTester
 
 
 @pytest.mark.parametrize("strength", [1, 2, 3, 9])
@@ -18,7 +19,7 @@ def test_a_cover_holds_every_combination(strength):
 def test_nightly_holds_precommit_and_all_five_testers():
     precommit, nightly = ({tester.name: repr(tester) for tester in suite(name)} for name in ("precommit", "nightly"))
     assert precommit.items() < nightly.items()
-    assert {type(tester) for tester in suite("precommit")} == set(Tester.__subclasses__())
+    assert {type(tester) for tester in suite("precommit")} == set(Tester.__subclasses__()) - {LayerTester}
     assert len(precommit) <= 600
     assert len(nightly) <= 2500
 

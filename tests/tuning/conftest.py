@@ -45,12 +45,12 @@ class World:
 
 
 class Pool:
-    workers = 2
+    workers, directory = 2, None
 
     def __init__(self, world):
         self.world = world
 
-    def submit(self, op, target, config, cc=None):
+    def call(self, build, op, target, config, **options):
         time.sleep(self.world.compile_seconds)
         self.world.compiled.append((op, config))
         future, fault = Future(), self.world.faults.get(config)

@@ -4,9 +4,9 @@ import pytest
 
 import tvmops
 from tvmops import Config
-from tvmops.codegen.workers import CompileError
-from tvmops.models import Layer
+from tvmops.graph.layer import Layer
 from tvmops.records import Log, choose
+from tvmops.toolchain.workers import CompileError
 from tvmops.tuning.cost_model import CostModel, history_samples
 from tvmops.tuning.search import Search
 

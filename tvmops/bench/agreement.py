@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.bench.rivals.base import Unsupported
+from tvmops.bench.rivals.base import Declined
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.errors import ToolError
-from tvmops.models.model import Model
-from tvmops.models.reader import Key
-from tvmops.models.values import EIGHT_BITS, Value
-from tvmops.ops.elementwise import Convert
-from tvmops.ops.graph import Node
+from tvmops.frontends.model import Model
+from tvmops.frontends.reader import Key
+from tvmops.frontends.values import EIGHT_BITS, Value
+from tvmops.graph.nodes import Node
+from tvmops.ops.elementwise.spec import Convert
 from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.networks import TappedNetwork
 
@@ -41,14 +41,14 @@ class Agreement(NamedTuple):
 
 def taps_of(model: Model) -> dict[Key, Value]:
     """The file's inner tensors that the model computes too."""
-    produced = {node.output for node in model.unfused.nodes}
-    return {key: value for key, value in model.taps.items() if value.buffer in produced}
+    produced = {y for node in model.unfused.nodes for y in node.outputs}
+    return {key: value for key, value in model.taps.items() if value.tensor in produced}
 
 
 def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.ndarray]) -> Results:
     try:
         return process.ask("load_model", model.path, 1, inputs, list(taps_of(model)))
-    except Unsupported as error:
+    except Declined as error:
         title = TITLES[process.name]
         raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
 
@@ -56,13 +56,13 @@ def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.nda
 def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray], theirs: Results) -> Agreement:
     has_halves = any(array.dtype == "float16" for array in (*theirs.outputs, *theirs.taps.values()))
     float_error = NETWORK_ERROR["float16" if has_halves else "float32"]
-    tensors = {x.buffer: x.stored(theirs.taps[key]).astype(x.number.dtype) for key, x in taps_of(model).items()}
-    tensors |= {
-        port.buffer: x for port, x in zip((*model.inputs, *model.outputs), (*inputs, *theirs.outputs), strict=True)
-    }
+    taps = taps_of(model).items()
+    tensors = {x.tensor: theirs.taps[key].reshape(x.shape).astype(x.number.dtype) for key, x in taps}
+    for port, array in zip(model.unfused.ports, (*inputs, *theirs.outputs), strict=True):
+        tensors |= {port.tensor: array.reshape(port.shape)} if array.size == port.buffer.size else {}
 
     def allowed(node: Node) -> float:
-        if node.output.dtype not in EIGHT_BITS:
+        if node.outputs[0].dtype not in EIGHT_BITS:
             return float_error
         # Such as a softmax, which is computed in float and then quantized.
         went_through_floats = isinstance(node.op, Convert) and node.inputs[0] not in tensors
@@ -70,7 +70,7 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
 
     layers = node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed)
     ours, compiled = network.check(model.unfused, inputs)
-    is_quantized = any(node.output.dtype in EIGHT_BITS for node in model.nodes)
+    is_quantized = any(node.outputs[0].dtype in EIGHT_BITS for node in model.nodes)
     outputs = [
         Difference.between(f"output {port.name!r}", found, expected, np.inf if is_quantized else float_error)
         for port, found, expected in zip(model.outputs, ours, theirs.outputs, strict=True)

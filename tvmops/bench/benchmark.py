@@ -13,10 +13,11 @@ from tvmops import reference
 from tvmops.bench import rivals
 from tvmops.bench.kernels import compare, kernel_timer
 from tvmops.bench.results import LayerResult, Report, RivalTime
-from tvmops.bench.rivals.base import Problem, Unsupported, transposed
+from tvmops.bench.rivals.base import Declined, Problem, transposed
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.roofline import Roofline
 from tvmops.errors import InputError
+from tvmops.graph.layer import Layer
 from tvmops.ops import Operator
 from tvmops.ops.fields import real, refuse
 from tvmops.records import choose
@@ -24,8 +25,7 @@ from tvmops.records.log import LogPath, readable_logs
 from tvmops.runtime.devices.base import Device
 from tvmops.runtime.devices.cpus import Cpus, parse_cpus
 from tvmops.targets import Target, api_of
-from tvmops.testing.case import Case
-from tvmops.tuning.layer import Layer
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site, open_site
 
 
@@ -42,7 +42,7 @@ class Benchmark:
         """Raises CheckError if our own kernel is wrong."""
         op, site = layer.op, self.site
         config, source = choose(op, site.target, site.threads, self._log, site.device.model)
-        case = Case(op)
+        case = ImageCase(op)
         errors, declined = self._load_rivals(case)
         times = {}
         with kernel_timer(site, case, config) as ours:
@@ -52,7 +52,7 @@ class Benchmark:
             try:
                 if process.name not in declined:
                     times[process.name] = RivalTime(process.ask("kernel_seconds", call_seconds), *errors[process])
-            except Unsupported as error:
+            except Declined as error:
                 declined[process.name] = str(error)
         roof = self.roofline.roof(op) if self.roofline else None
         return LayerResult(*layer, config, source, seconds, times, declined, roof, self._tuning_curve(op))
@@ -60,7 +60,7 @@ class Benchmark:
     def report(self, results: Iterable[LayerResult]) -> Report:
         return Report(self.site.device.model, self.site.target.name, self.site.threads, list(results))
 
-    def _load_rivals(self, case: Case) -> tuple[dict[RivalProcess, tuple[float, float]], dict[str, str]]:
+    def _load_rivals(self, case: ImageCase) -> tuple[dict[RivalProcess, tuple[float, float]], dict[str, str]]:
         """The errors of the rivals that have the layer, and the reasons of those that have not."""
         op = case.op
         problem = Problem(op, op.input.view(case.input), case.weights, case.bias)
@@ -69,7 +69,7 @@ class Benchmark:
             try:
                 if (process.name == "memcpy") == (op.kind == "im2col"):
                     outputs[process] = process.ask("load", problem, self.site.threads)
-            except Unsupported as error:
+            except Declined as error:
                 declined[process.name] = str(error)
         if all(output is None for output in outputs.values()):
             return dict.fromkeys(outputs, (0.0, 0.0)), declined
@@ -81,7 +81,7 @@ class Benchmark:
         try:
             if process.name not in declined:
                 return process.ask("time", repeats)
-        except Unsupported as error:
+        except Declined as error:
             declined[process.name] = str(error)
         return 1e-9
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tvmops.codegen.library import build_library
+from tvmops.library.loadable import build_library
 from tvmops.schedules import Config
 from tvmops.testing.case import Case
 from tvmops.tuning.site import Site

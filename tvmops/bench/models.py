@@ -7,13 +7,13 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tvmops.bench.rivals.base import Unsupported
+from tvmops.bench.rivals.base import Declined
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.exporting.export import export
-from tvmops.models.model import Model
+from tvmops.frontends.model import Model
 from tvmops.records.log import LogPath
-from tvmops.runtime.network import load_network
+from tvmops.runtime.loaded import load_network
 from tvmops.testing.differences import Difference
 from tvmops.testing.networks import random_inputs
 from tvmops.tuning.site import Site
@@ -54,7 +54,7 @@ def time_model(
             try:
                 results = process.ask("load_model", model.path, site.threads, inputs, None)
                 entries.append((TITLES[name], results, partial(process.ask, "time")))
-            except Unsupported as error:
+            except Declined as error:
                 declined[TITLES[name]] = str(error)
         # A turn holds a few runs, so that no contender is timed on the caches that another has left.
         turn = max(4 * network.time(1), 0.01)

@@ -6,7 +6,7 @@ from string import Template
 
 from tvmops.bench.charts import charts
 from tvmops.bench.results import Report
-from tvmops.bench.tables import Grid, layer_grid, summary_grid
+from tvmops.bench.tables import TextTable, layer_table, summary_table
 
 
 def render_page(report: Report) -> str:
@@ -16,14 +16,14 @@ def render_page(report: Report) -> str:
     )
     return Template(resources.files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(report.title),
-        summary=_table(summary_grid(report)),
+        summary=_table(summary_table(report)),
         notes="\n".join(f"<p class='note'>{escape(note)}</p>" for note in report.notes()),
         figures="\n".join(figures),
-        layers=_table(layer_grid(report)),
+        layers=_table(layer_table(report)),
     )
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: TextTable) -> str:
     def cell(tag: str, column: int, text: str, is_loss: bool = False) -> str:
         classes = ("text" if column < grid.text_columns else "number") + " loss" * is_loss
         return f"<{tag} class='{classes}'>{escape(text)}</{tag}>"

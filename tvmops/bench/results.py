@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from tvmops.ops import Operator
+from tvmops.ops import ImageOperator
 from tvmops.schedules import Config
 
 FASTEST = "fastest"
@@ -28,14 +28,14 @@ class Roof:
     flop_per_second: float | None  # None for operators that multiply nothing
     bytes_per_second: float
 
-    def seconds(self, op: Operator) -> float:
+    def seconds(self, op: ImageOperator) -> float:
         return max(op.flop / self.flop_per_second if self.flop_per_second else 0, op.traffic / self.bytes_per_second)
 
 
 @dataclasses.dataclass(frozen=True)
 class LayerResult:
     name: str
-    op: Operator
+    op: ImageOperator
     repeats: int
     config: Config
     source: str

@@ -6,11 +6,10 @@ import math
 from tvmops import schedules
 from tvmops.bench.kernels import time_kernels
 from tvmops.bench.results import Roof
-from tvmops.models.forms import in_dtype
-from tvmops.ops import Conv2d, Convolution, FixedPoint, GlobalAvgPool, Im2Col, Operator
-from tvmops.targets import GpuTarget
-from tvmops.testing.case import Case
+from tvmops.ops import Conv2d, Convolution, FixedPoint, GlobalAvgPool, Im2Col, ImageOperator
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site
+from tvmops.workloads.forms import in_dtype
 
 _SMALLEST_SET, _LARGEST_SET = 16 << 10, 64 << 20
 _PROBE_SECONDS = 0.1
@@ -20,16 +19,16 @@ class Roofline:
     def __init__(self, site: Site) -> None:
         self._site = site
         # Images that keep the whole device busy.
-        self._batch = 4 * site.target.gpu.units if isinstance(site.target, GpuTarget) else site.threads
+        self._batch = 4 * site.target.gpu.units if site.target.api else site.threads
         self._best_seconds = functools.cache(self._measure)
 
-    def roof(self, op: Operator) -> Roof:
+    def roof(self, op: ImageOperator) -> Roof:
         return Roof(self.peak(op) if isinstance(op, Convolution) else None, self.bandwidth(op.traffic))
 
     def peak(self, op: Convolution) -> float:
         """Operations a second in the operator's arithmetic, on a long reduction whose data stay in the caches."""
         # 12 × 24 pixels and 96 filters divide into every usual register tile.
-        probe: Operator = Conv2d((self._batch, 12, 24, 256), out_channels=96, kernel=1)
+        probe: ImageOperator = Conv2d((self._batch, 12, 24, 256), out_channels=96, kernel=1)
         if isinstance(op.quant, FixedPoint):
             probe = probe.replace(dtype=op.dtype, quant=op.tuning_form().quant)
         elif not op.is_float:
@@ -46,6 +45,6 @@ class Roofline:
         probes = GlobalAvgPool((threads, pixels, 1, 64)), Im2Col((threads, 1, pixels // 2, 64), kernel=1)
         return max(probe.traffic / self._best_seconds(probe, 1) for probe in probes)
 
-    def _measure(self, probe: Operator, guesses: int) -> float:
-        case, configs = Case(probe), schedules.configs(probe, self._site.target, self._site.threads)
+    def _measure(self, probe: ImageOperator, guesses: int) -> float:
+        case, configs = ImageCase(probe), schedules.configs(probe, self._site.target, self._site.threads)
         return min(time_kernels(self._site, [(case, config) for config in configs[:guesses]], _PROBE_SECONDS * guesses))

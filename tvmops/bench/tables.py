@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tvmops.bench.results import FASTEST, LOSS, Report
-from tvmops.ops import Convolution, Operator, Windowed
+from tvmops.ops import Convolution, ImageOperator, Operator, Windowed
 
 
 class Cell(NamedTuple):
@@ -11,7 +11,7 @@ class Cell(NamedTuple):
     is_loss: bool = False
 
 
-class Grid(NamedTuple):
+class TextTable(NamedTuple):
     headers: list[str]
     rows: list[list[Cell]]
     text_columns: int  # the others hold numbers
@@ -19,6 +19,9 @@ class Grid(NamedTuple):
 
 def brief(op: Operator) -> str:
     """An operator in a few characters, such as "56×56×64 3×3/2 →128"."""
+    if not isinstance(op, ImageOperator):
+        x = op.inputs[0]
+        return " ".join(["×".join(map(str, x.shape)), op.kind, *[x.dtype] * (x.dtype != "float32")])
     image = op.input
     words = ["×".join(map(str, image._replace(layout="NHWC").shape[image.batch == 1 :]))]
     if isinstance(op, Windowed):
@@ -37,7 +40,7 @@ def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.{2 if seconds < 1e-5 else 1 if seconds < 1e-3 else 0}f}"
 
 
-def layer_grid(report: Report) -> Grid:
+def layer_table(report: Report) -> TextTable:
     rivals = _rival_columns(report)
     rows = []
     for layer in report.layers:
@@ -51,10 +54,10 @@ def layer_grid(report: Report) -> Grid:
             _share(layer.roofline_share),
         )
         rows.append([*map(Cell, texts), *(_ratio(layer.speedups.get(name), name in inexact) for name in rivals)])
-    return Grid(["Layer", "Algorithm", "µs", "GOP/s", "Roofline", *rivals], rows, 2)
+    return TextTable(["Layer", "Algorithm", "µs", "GOP/s", "Roofline", *rivals], rows, 2)
 
 
-def summary_grid(report: Report) -> Grid:
+def summary_table(report: Report) -> TextTable:
     rivals = _rival_columns(report)
     rows = []
     for kind, summary in report.summaries().items():
@@ -63,7 +66,9 @@ def summary_grid(report: Report) -> Grid:
             row += [_ratio(summary.speedups.get(name)) for name in rivals]
             row += [_ratio(summary.worst), Cell(str(summary.losses), summary.losses > 0)]
         rows.append(row)
-    return Grid(["Geometric means", "Layers", "Roofline", *rivals, *(["Worst", "Losses"] if rivals else [])], rows, 1)
+    return TextTable(
+        ["Geometric means", "Layers", "Roofline", *rivals, *(["Worst", "Losses"] if rivals else [])], rows, 1
+    )
 
 
 def _rival_columns(report: Report) -> list[str]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from tvmops.bench import rivals
 from tvmops.bench.benchmark import open_benchmark
 from tvmops.bench.results import Report
-from tvmops.bench.tables import layer_grid, summary_grid
+from tvmops.bench.tables import layer_table, summary_table
 from tvmops.cli import DONE
 from tvmops.cli.models import bench_model, whole_model
 from tvmops.cli.options import layers_of, machine_of
-from tvmops.cli.output import counting, print_grid, say
+from tvmops.cli.output import counting, print_table, say
 from tvmops.errors import InputError, ToolError
 from tvmops.targets import api_of
 
@@ -46,8 +46,8 @@ def run(options: Namespace) -> int:
 
 def print_report(report: Report) -> None:
     say(report.title + (". Above 1×, tvmops is the faster.\n" if report.rivals else "\n"))
-    print_grid(layer_grid(report))
-    print_grid(summary_grid(report))
+    print_table(layer_table(report))
+    print_table(summary_table(report))
     for note in report.notes():
         say(note)
 

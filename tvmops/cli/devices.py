@@ -5,17 +5,17 @@ from argparse import Namespace
 
 from tvmops import targets
 from tvmops.bench import rivals
-from tvmops.bench.tables import Cell, Grid
+from tvmops.bench.tables import Cell, TextTable
 from tvmops.cli import DONE
-from tvmops.cli.output import print_grid, say
-from tvmops.codegen.toolchain import find_toolchain
+from tvmops.cli.output import print_table, say
 from tvmops.errors import DeviceError, ToolError
 from tvmops.records import shipped_logs, user_log
 from tvmops.runtime.devices.local import emulator_command
 from tvmops.targets import Target
-from tvmops.targets.gpu import GPU_NAMES
 from tvmops.targets.gpu_host import host_gpu
+from tvmops.targets.gpu_presets import GPU_NAMES
 from tvmops.targets.host import host_architecture, host_machine
+from tvmops.toolchain.compilers import find_toolchain
 
 
 def run(options: Namespace) -> int:
@@ -27,7 +27,7 @@ def run(options: Namespace) -> int:
     for name, target in targets.PRESETS.items():
         groups.setdefault((target.arch, _builds(target, advice), _runs(target, advice)), []).append(name)
     rows = [[*map(Cell, (*abilities, ", ".join(names)))] for abilities, names in sorted(groups.items())]
-    print_grid(Grid(["Architecture", "Builds", "Runs", "Targets"], rows, 4))
+    print_table(TextTable(["Architecture", "Builds", "Runs", "Targets"], rows, 4))
 
     say(f"GPU targets: {', '.join(GPU_NAMES)}")
     for api in ("opencl", "cuda"):

@@ -9,7 +9,7 @@ from tvmops.cli.options import destination_of, layers_of, model_of
 from tvmops.cli.output import say
 from tvmops.errors import InputError
 from tvmops.exporting.export import export
-from tvmops.models.model import is_model
+from tvmops.frontends.model import is_model
 from tvmops.records import choose
 
 _NOT_WHOLE = {

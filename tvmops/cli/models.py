@@ -14,14 +14,14 @@ from tvmops.bench.benchmark import check_rivals_can_run, shared_cpus
 from tvmops.bench.models import time_model
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES
-from tvmops.bench.tables import Cell, Grid, brief, microseconds
+from tvmops.bench.tables import Cell, TextTable, brief, microseconds
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.options import destination_of, model_of
-from tvmops.cli.output import print_grid, say
-from tvmops.codegen.network import choose_configs
+from tvmops.cli.output import print_table, say
 from tvmops.errors import InputError, ToolError
-from tvmops.models import Model
-from tvmops.ops.graph import Port
+from tvmops.frontends.model import Model
+from tvmops.graph.tensors import Port
+from tvmops.records.networks import choose_configs
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.targets import api_of
 from tvmops.testing.networks import random_inputs, tapped_on
@@ -42,9 +42,9 @@ def whole_model(options: Namespace) -> Model | None:
 
 def show_model(model: Model, options: Namespace) -> int:
     for side, ports in (("Input", model.inputs), ("Output", model.outputs)):
-        for name, shape, number, _ in filter(lambda port: port.name, ports):
+        for name, tensor, number in filter(lambda port: port.name, ports):
             meaning = "" if number.is_float else f", scale {number.scale:g}, zero point {number.zero_point}"
-            say(f"{side} {name!r}: {number.dtype} {shape}{meaning}")
+            say(f"{side} {name!r}: {number.dtype} {tensor.shape}{meaning}")
     targets, threads, device_model = destination_of(options)
     flop = sum(node.op.flop for node in model.nodes)
     sizes = [0 if node.weights is None else node.weights.nbytes for node in model.nodes]
@@ -52,11 +52,13 @@ def show_model(model: Model, options: Namespace) -> int:
         say(f"\nTarget {target}, threads={threads}\n")
         rows, choices = [], choose_configs(model, target, threads, options.log, device_model)
         for index, (node, choice, size) in enumerate(zip(model.nodes, choices, sizes, strict=True)):
-            layer = " + ".join([brief(node.op), *(step.kind for step in node.follow_up)])
+            layer = " + ".join([brief(node.op), *(step.op.kind for step in node.epilogue)])
             texts = (f"layer_{index}", node.name[-40:], layer, str(choice.config) * bool(choice.source), choice.source)
             costs = (f"{node.op.flop / 1e6:,.2f}", f"{node.op.flop / max(flop, 1):.1%}", f"{size / 1024:,.1f}")
             rows.append([*map(Cell, (*texts, *costs))])
-        print_grid(Grid(["Name", "In the model", "Layer", "Config", "From", "MFLOP", "Share", "Weights KiB"], rows, 5))
+        print_table(
+            TextTable(["Name", "In the model", "Layer", "Config", "From", "MFLOP", "Share", "Weights KiB"], rows, 5)
+        )
     say(f"{len(model.nodes)} layers, {flop / 1e6:,.1f} MFLOP, {sum(sizes) / 1024:,.1f} KiB of weights.")
     for problem in model.unsupported:
         say(f"Not supported: {problem}")
@@ -159,8 +161,10 @@ def bench_model(model: Model, against: Sequence[str] | None, options: Namespace)
                 Cell(f"{difference:.2g}"),
             ]
         )
-    print_grid(
-        Grid(["Runtime", "Latency µs", "Of ours", "Memory MiB", "Code and weights MiB", "Output differs by"], rows, 1)
+    print_table(
+        TextTable(
+            ["Runtime", "Latency µs", "Of ours", "Memory MiB", "Code and weights MiB", "Output differs by"], rows, 1
+        )
     )
     for name, reason in declined.items():
         say(f"{name} cannot run the model: {reason}")

@@ -4,13 +4,14 @@ from argparse import Namespace
 from typing import Any, NamedTuple
 
 from tvmops import targets
-from tvmops.codegen.status import thread_count
 from tvmops.errors import InputError, unknown
-from tvmops.models import Layer, Model, load_model, load_workload
-from tvmops.models.model import is_model
+from tvmops.frontends.model import Model, is_model, load_model
+from tvmops.graph.layer import Layer
+from tvmops.library.status import thread_count
 from tvmops.records import tuned_threads
 from tvmops.runtime.devices import open_device
 from tvmops.targets import Target
+from tvmops.workloads import load_workload
 
 
 class Destination(NamedTuple):

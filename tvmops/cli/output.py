@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from tvmops.bench.tables import Grid
+from tvmops.bench.tables import TextTable
 from tvmops.cli import printable
 
 # Wide enough that no row wraps in a file or a pipe.
@@ -20,7 +20,7 @@ def say(text: object = "") -> None:
     print(printable(text), flush=True)
 
 
-def print_grid(grid: Grid) -> None:
+def print_table(grid: TextTable) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, header in enumerate(grid.headers):
         is_text = column < grid.text_columns

@@ -2,16 +2,14 @@
 
 from argparse import Namespace
 
-from tvmops.bench.tables import Cell, Grid, brief
+from tvmops.backends import source_text
+from tvmops.bench.tables import Cell, TextTable, brief
 from tvmops.cli import DONE
 from tvmops.cli.models import show_model
 from tvmops.cli.options import destination_of, layers_of, model_of
-from tvmops.cli.output import print_grid, say
-from tvmops.ops import Operator
-from tvmops.ops.fields import choice as one_of
+from tvmops.cli.output import print_table, say
 from tvmops.records import choose
-from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target, api_of
+from tvmops.targets import api_of
 
 
 def run(options: Namespace) -> int:
@@ -27,19 +25,9 @@ def run(options: Namespace) -> int:
             for layer, choice in zip(layers, choices, strict=True)
         ]
         if not options.source:
-            print_grid(Grid(["Name", "Layer", "Config", "From", "Repeats"], rows, 4))
+            print_table(TextTable(["Name", "Layer", "Config", "From", "Repeats"], rows, 4))
             continue
         for layer, choice in zip(layers, choices, strict=True):
             say(f"{layer.name}: {layer.op}\nConfig: {choice.config}, from {choice.source}\n")
-            say(_source(layer.op, target, choice.config, options.source))
+            say(source_text(layer.op, target, choice.config, options.source))
     return DONE
-
-
-def _source(op: Operator, target: Target, config: Config, form: str) -> str:
-    if isinstance(target, GpuTarget):
-        from tvmops.codegen.gpu_lowering import describe_gpu
-
-        return describe_gpu(op, target, config, one_of("tir", "gpu")("--source for a GPU", form))
-    from tvmops.codegen.lowering import describe
-
-    return describe(op, target, config, one_of("tir", "llvm", "asm")("--source for a CPU", form))

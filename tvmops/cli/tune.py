@@ -3,10 +3,10 @@
 import time
 from argparse import Namespace
 
-from tvmops.bench.tables import Cell, Grid, brief, microseconds
+from tvmops.bench.tables import Cell, TextTable, brief, microseconds
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.options import layers_of, machine_of
-from tvmops.cli.output import print_grid, say
+from tvmops.cli.output import print_table, say
 from tvmops.records import user_log
 from tvmops.tuning.tuner import tune
 
@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
             times = [microseconds(tuned.default_seconds), microseconds(tuned.seconds), gain]
         texts = (brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
         rows.append([Cell(text) for text in texts])
-    print_grid(Grid(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
+    print_table(TextTable(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
 
     for tuned in results:
         for config, reason in list(tuned.failures.items())[:1]:

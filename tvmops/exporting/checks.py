@@ -5,19 +5,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tvmops.codegen.gpu_manifest import GpuKernel
-from tvmops.codegen.library import link_kernel, temporary_library
-from tvmops.codegen.manifest import CompiledKernel
-from tvmops.codegen.network_table import CompiledNetwork
-from tvmops.codegen.toolchain import Compiler, find_toolchain
-from tvmops.codegen.weights import Parameters
 from tvmops.errors import CheckError, CheckWarning, DeviceError, KernelCrash, ToolError
-from tvmops.models import Model
+from tvmops.frontends.model import Model
+from tvmops.graph.nodes import SingleOperator
+from tvmops.library.loadable import link_plan, temporary_library
+from tvmops.library.plan import Plan
 from tvmops.runtime.devices import Device, open_device
-from tvmops.targets import GpuTarget, Target
-from tvmops.testing.case import Case
+from tvmops.targets import Target
+from tvmops.testing.cases import case_for
 from tvmops.testing.networks import load_tapped, random_inputs
 from tvmops.testing.rig import Job, Rig
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
 # A resizable kernel has a second path for images smaller than its tiles.
 _OTHER_SHAPES = ((1, 1, 1), (2, 19, 21))
@@ -31,35 +29,34 @@ class Checker(NamedTuple):
     cc: Compiler
     report: Callable[[str], None]
 
-    def network(self, network: CompiledNetwork) -> None:
+    def check(self, plans: Sequence[Plan]) -> None:
+        """All are for one target."""
+
+        def check_all(device: Device) -> None:
+            for plan in plans:
+                (self._operator if isinstance(plan.graph, SingleOperator) else self._network)(plan, device)
+
+        self._run(plans[0].target, check_all)
+
+    def _network(self, plan: Plan, device: Device) -> None:
         """Each fused node must give what the nodes that it was made from give in the reference."""
-        graph = network.graph
-        unfused = graph.unfused if isinstance(graph, Model) else graph
+        unfused = plan.graph.unfused if isinstance(plan.graph, Model) else plan.graph
+        # An emulator is slow enough with one run.
+        with load_tapped(plan, device, self.threads, self.cc, guard=not device.emulated) as tapped:
+            for difference in tapped.check(unfused, random_inputs(plan.graph))[1]:
+                if difference.beyond:
+                    raise CheckError(str(difference))
 
-        def check(device: Device) -> None:
-            # An emulator is slow enough with one run.
-            with load_tapped(network, device, self.threads, self.cc, guard=not device.emulated) as tapped:
-                for difference in tapped.check(unfused, random_inputs(graph))[1]:
-                    if difference.beyond:
-                        raise CheckError(str(difference))
-
-        self._run(network.kernels[0].target, check)
-
-    def kernels(self, target: Target, kernels: Sequence[tuple[Parameters, CompiledKernel | GpuKernel]]) -> None:
-        def check(device: Device) -> None:
-            rig = Rig(target, device, None, None, None, None)
-            for (op, weights, bias), kernel in kernels:
-                host = kernel.host if isinstance(kernel, GpuKernel) else kernel
-                case = Case(op, weights=weights, bias=bias, has_bias=weights is None)
-                job = Job(op, host.config, self.threads, [case], _OTHER_SHAPES * host.resizable)
-                with temporary_library(link_kernel(kernel, find_toolchain(target.arch, self.cc))) as library:
-                    rig.run(job, library)
-
-        self._run(target, check)
+    def _operator(self, plan: Plan, device: Device) -> None:
+        (node,), (compiled,) = plan.graph.nodes, plan.nodes
+        case = case_for(node.op, weights=node.weights, bias=node.bias, has_bias=node.weights is None)
+        job = Job(node.op, compiled.config, self.threads, [case], _OTHER_SHAPES if plan.resizing else ())
+        with temporary_library(link_plan(plan, find_toolchain(plan.target.arch, self.cc))) as library:
+            Rig(plan.target, device, None, None, None, None).run(job, library)
 
     def _run(self, target: Target, check: Callable[[Device], None]) -> None:
         places: list[str | Device] = [] if self.device is None else [self.device]
-        places += ["local"] + ["qemu"] * (not isinstance(target, GpuTarget))
+        places += ["local"] + ["qemu"] * (not target.api)
         for place in places:
             try:
                 device = self._open(place, target)

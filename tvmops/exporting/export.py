@@ -7,26 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from tvmops import records, schedules
-from tvmops.codegen.groups import Group, check_names
-from tvmops.codegen.library import compile_gpu_kernel, compile_kernel
-from tvmops.codegen.network import network_group, refuse_options
-from tvmops.codegen.packages import c_library, gpu_library
-from tvmops.codegen.status import thread_count
-from tvmops.codegen.toolchain import Compiler, find_toolchain
-from tvmops.codegen.tvm_module import tvm_module
-from tvmops.codegen.weights import Parameters, check_operator, take_parameters
-from tvmops.codegen.workers import compile_all
 from tvmops.errors import InputError
 from tvmops.exporting.checks import Checker
+from tvmops.graph.nodes import Graph, SingleOperator
+from tvmops.library.compiler import Request, compile_plans, model_request, refuse_options
+from tvmops.library.interface import Group
+from tvmops.library.names import check_names
+from tvmops.library.packages import c_library, tvm_module
+from tvmops.library.status import thread_count
 from tvmops.ops import Operator
+from tvmops.ops.arguments import check_operator, take_parameters
 from tvmops.ops.fields import boolean, choice, refuse
-from tvmops.ops.graph import Graph
 from tvmops.records.log import LogPath
 from tvmops.runtime.devices import Device
 from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target, get_target
+from tvmops.targets import Target, get_target
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
-Job = tuple[Operator, Target, Config, str, bool]  # the arguments of compile_kernel
 # Enough to split the work, and few enough for a small machine that exports for a large one.
 _CHECK_THREADS = 8
 
@@ -66,49 +63,34 @@ def export(
     threads = records.tuned_threads(targets, log, device_model) if threads is None else threads
     threads, resizable = thread_count(threads), boolean("resizable", resizable)
     checker = Checker(device, min(threads, _CHECK_THREADS), cc, on_check) if boolean("check", check) else None
+    if targets[0].api and package is not c_library:
+        raise refuse("format", format, "'c' for a GPU target")
+    requests: dict[str, list[Request]] = {}
     if isinstance(ops, Graph):
         other_format = None if package is c_library else format
         refuse_options(weights=weights, bias=bias, config=config, resizable=resizable or None, format=other_format)
-        ops.check_supported()
+        requests[name] = [model_request(ops, each, threads, log, device_model) for each in targets]
         check_names(name, [], toolchain)
-
-        def make_network() -> dict[str, bytes]:
-            group = network_group(name, ops, targets, threads, log, device_model)
-            if checker:
-                for network in group.networks:
-                    checker.network(network)
-            return c_library(name, [group], toolchain)
-
-        return _write(directory, make_network)
-    if isinstance(targets[0], GpuTarget) and package is not c_library:
-        raise refuse("format", format, "'c' for a GPU target")
-    keys = _keys(ops)
-    check_names(name, [key for key in keys if key is not None], toolchain)
-
-    named: dict[str, Parameters] = {}
-    jobs: list[Job] = []
-    configs = [config] * len(keys) if isinstance(config, Config) else _spread("config", config, ops)
-    columns = (_spread(field, value, ops) for field, value in (("ops", ops), ("weights", weights), ("bias", bias)))
-    for key, forced, op, own_weights, own_bias in zip(keys, configs, *columns, strict=True):
-        embeds = own_weights is not None or own_bias is not None
-        parameters = take_parameters(op, own_weights, own_bias) if embeds else Parameters(check_operator(op))
-        named[name if key is None else f"{name}_{key}"] = parameters
-        for cpu in targets:
-            chosen = forced or records.choose(parameters.op, cpu, threads, log, device_model).config
-            schedules.check_config(parameters.op, cpu, chosen)
-            jobs.append((parameters.op, cpu, chosen, f"{name}_tvmops{len(jobs)}_", resizable))
+    else:
+        keys = _keys(ops)
+        check_names(name, [key for key in keys if key is not None], toolchain)
+        configs = [config] * len(keys) if isinstance(config, Config) else _spread("config", config, ops)
+        columns = (_spread(field, value, ops) for field, value in (("ops", ops), ("weights", weights), ("bias", bias)))
+        for key, forced, op, own_weights, own_bias in zip(keys, configs, *columns, strict=True):
+            embeds = own_weights is not None or own_bias is not None
+            graph = SingleOperator(*take_parameters(op, own_weights, own_bias) if embeds else [check_operator(op)])
+            own = requests[name if key is None else f"{name}_{key}"] = []
+            for each in targets:
+                chosen = forced or records.choose(graph.op, each, threads, log, device_model).config
+                schedules.check_config(graph.op, each, chosen)
+                own.append(Request(graph, each, [chosen], resizable))
 
     def make() -> dict[str, bytes]:
-        compiled: list[Any] = compile_all(
-            compile_gpu_kernel if isinstance(targets[0], GpuTarget) else compile_kernel, jobs
-        )
+        plans = iter(compile_plans([request for own in requests.values() for request in own], f"{name}_tvmops"))
+        groups = [Group(key, [next(plans) for _ in targets]) for key in requests]
         if checker:
-            for first, cpu in enumerate(targets):
-                checker.kernels(cpu, list(zip(named.values(), compiled[first :: len(targets)], strict=True)))
-        if isinstance(targets[0], GpuTarget):
-            return gpu_library(name, targets[0], named, compiled, toolchain)
-        kernels = iter(compiled)
-        groups = [Group(key, value, tuple(next(kernels) for _ in targets)) for key, value in named.items()]
+            for same_target in zip(*(group.plans for group in groups), strict=True):
+                checker.check(same_target)
         return package(name, groups, toolchain)
 
     return _write(directory, make)
@@ -129,14 +111,14 @@ def _targets(target: Any) -> list[Target]:
     """The most demanding first."""
     names = target if isinstance(target, list | tuple) else target.split(",") if isinstance(target, str) else [target]
     targets = list(dict.fromkeys(get_target(name) for name in names))
-    if len(targets) > 1 and any(isinstance(cpu, GpuTarget) for cpu in targets):
+    if len(targets) > 1 and any(cpu.api for cpu in targets):
         raise refuse("target", [cpu.name for cpu in targets], "CPU targets, or a single GPU target")
     if len({cpu.arch for cpu in targets}) != 1:
         raise refuse("target", [cpu.name for cpu in targets], "one or more targets of the same architecture")
-    if len({cpu.features for cpu in targets}) < len(targets):
+    if len({cpu.isa.features for cpu in targets}) < len(targets):
         accepted = "targets whose instruction sets differ, since the library chooses by those"
         raise refuse("target", [cpu.name for cpu in targets], accepted)
-    return sorted(targets, key=lambda cpu: -len(cpu.features))
+    return sorted(targets, key=lambda cpu: -len(cpu.isa.features))
 
 
 def _keys(ops: object) -> list[str | None]:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from tvmops.codegen.workers import CompileError, CompilePool
 from tvmops.fuzz.drawing import random_recipe
 from tvmops.fuzz.recipes import Recipe
 from tvmops.fuzz.trials import Verdict, shrunk, trial, write
 from tvmops.runtime.devices import open_device
 from tvmops.testing.soak import REPORT_EVERY, run_command, soak_parser
+from tvmops.toolchain.workers import CompileError, CompilePool
 
 # A graph takes about a second, so one that takes this long hangs.
 _SECONDS = 120

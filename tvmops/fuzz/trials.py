@@ -8,9 +8,9 @@ from typing import NamedTuple
 from tvmops.bench.agreement import agreement, taps_of
 from tvmops.bench.rivals.runtimes import READERS, RUNTIMES
 from tvmops.errors import Error
+from tvmops.frontends.model import load_model
 from tvmops.fuzz import onnx_files, tflite_files
 from tvmops.fuzz.recipes import Recipe
-from tvmops.models import load_model
 from tvmops.testing.networks import random_inputs, tapped_on
 from tvmops.testing.rig import Rig
 

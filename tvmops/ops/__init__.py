@@ -1,20 +1,25 @@
-"""Operators: frozen data that validates itself. Nothing here imports TVM."""
+"""Operators. Each family is a folder: `spec.py` (frozen data, no TVM), `definition.py` (TE), `reference.py` (NumPy)."""
 
+import importlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from tvmops.errors import InputError
 from tvmops.ops.activation import Activation
-from tvmops.ops.base import Activated, Operator, Windowed
-from tvmops.ops.convolution import Conv2d, Convolution, DepthwiseConv2d
+from tvmops.ops.base import OPERATORS, Operator
+from tvmops.ops.convolution.spec import Conv2d, Convolution, DepthwiseConv2d
 from tvmops.ops.fields import choice, text_keys
 from tvmops.ops.geometry import Image, Sweep
-from tvmops.ops.im2col import Im2Col
-from tvmops.ops.pooling import GlobalAvgPool
+from tvmops.ops.im2col.spec import Im2Col
+from tvmops.ops.image import ActivatedImage, ImageOperator, Windowed
+from tvmops.ops.pooling.spec import GlobalAvgPool
 from tvmops.ops.quantization import FixedPoint, Quant
+from tvmops.ops.typed import Activated, TypedOperator
+from tvmops.ops.views import View
 
 __all__ = [
     "Activated",
+    "ActivatedImage",
     "Activation",
     "Conv2d",
     "Convolution",
@@ -23,21 +28,21 @@ __all__ = [
     "GlobalAvgPool",
     "Im2Col",
     "Image",
+    "ImageOperator",
     "Operator",
     "Quant",
     "Sweep",
+    "TypedOperator",
+    "View",
     "Windowed",
     "operator_from_dict",
 ]
-
-OPERATORS: dict[str, type[Operator]] = {
-    kind.__name__: kind for kind in (Conv2d, DepthwiseConv2d, Im2Col, GlobalAvgPool)
-}
 
 
 def operator_from_dict(data: Mapping[str, Any]) -> Operator:
     """The inverse of `Operator.to_dict`."""
     fields = text_keys("an operator", data)
-    if "op" not in fields:
-        raise InputError(f"the field 'op' is missing; it is one of {', '.join(OPERATORS)}")
-    return OPERATORS[choice(*OPERATORS)("op", fields.pop("op"))](**fields)
+    if str(fields.get("op")) not in OPERATORS:
+        for spec in sorted(Path(__file__).parent.glob("*/spec.py")):
+            importlib.import_module(f"{__name__}.{spec.parent.name}.spec")
+    return OPERATORS[choice(*OPERATORS)("op", fields.pop("op", None))].from_dict(fields)

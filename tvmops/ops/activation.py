@@ -7,43 +7,22 @@ from typing import Any
 
 from tvmops.errors import InputError
 from tvmops.ops.fields import Fields, choice, is_sequence, parsed, real, refuse, text_keys
-
-# The parameters that each function takes, with the values that make it the usual function of that name.
-PARAMETERS: dict[str, dict[str, float]] = {
-    "identity": {},
-    "relu": {},
-    "relu6": {},
-    "bounded_relu": {"a": 6.0},
-    "lu_bounded_relu": {"a": 6.0, "b": 0.0},
-    "linear": {"a": 1.0, "b": 0.0},
-    "leaky_relu": {"a": 0.01},
-    "soft_relu": {},
-    "elu": {"a": 1.0},
-    "logistic": {},
-    "tanh": {"a": 1.0, "b": 1.0},
-    "abs": {},
-    "square": {},
-    "sqrt": {},
-    "hard_swish": {},
-    "hard_sigmoid": {"a": 1 / 6, "b": 0.5},
-    "swish": {"a": 1.0},
-    "gelu": {},
-}
+from tvmops.ops.functions import UNARY
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Activation(Fields):
-    """A function from `PARAMETERS`, with its parameters `a` and `b`."""
+    """A function from `functions.UNARY`, with its parameters `a` and `b`."""
 
-    name: str = parsed(choice(*PARAMETERS))
+    name: str = parsed(choice(*UNARY))
     a: float = parsed(real, 0.0)
     b: float = parsed(real, 0.0)
 
     def __init__(self, /, name: str = "identity", **parameters: Any) -> None:
-        usual = PARAMETERS[choice(*PARAMETERS)("activation", name)]
+        usual = UNARY[choice(*UNARY)("activation", name)].parameters
         for extra in parameters.keys() - usual.keys():
             raise InputError(f"activation {name!r} has no parameter {extra!r}; it takes {', '.join(usual) or 'none'}")
-        super().__init__(name=name, **usual | parameters)
+        super().__init__(name=name, **{**usual, **parameters})
 
     def _check(self) -> None:
         if self.bounds is None:
@@ -53,18 +32,13 @@ class Activation(Fields):
             raise refuse("the activation's (min, max)", self.bounds, "a range that holds a finite number")
 
     def _given(self) -> dict[str, Any]:
-        return {"name": self.name} | {parameter: getattr(self, parameter) for parameter in PARAMETERS[self.name]}
+        return {"name": self.name} | {parameter: getattr(self, parameter) for parameter in UNARY[self.name].parameters}
 
     @property
     def bounds(self) -> tuple[float, float] | None:
         """(min, max) if the function is a clamp, otherwise None."""
-        return {
-            "identity": (-math.inf, math.inf),
-            "relu": (0.0, math.inf),
-            "relu6": (0.0, 6.0),
-            "bounded_relu": (0.0, self.a),
-            "lu_bounded_relu": (self.b, self.a),
-        }.get(self.name)
+        clamp = UNARY[self.name].clamp
+        return clamp(self.a, self.b) if clamp else None
 
 
 def parse_activation(name: str, value: Any) -> Activation | None:

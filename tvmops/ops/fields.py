@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from tvmops.errors import InputError, unknown
+from tvmops.ops.views import MAX_RANK
 
 Parser = Callable[[str, Any], Any]
 INT32_MAX = 2**31 - 1
@@ -131,3 +132,25 @@ def dtype_choice(*accepted: str) -> Parser:
         return choice(*accepted)(name, value)
 
     return parse
+
+
+def any_shape(name: str, value: Any) -> tuple[int, ...]:
+    if not is_sequence(value) or len(value) > MAX_RANK:
+        raise refuse(name, value, f"up to {MAX_RANK} positive integers")
+    return tuple(integer(1)(f"an extent of {name}", extent) for extent in value)
+
+
+def each(parser: Parser) -> Parser:
+    """A list of any length."""
+
+    def parse(name: str, value: Any) -> tuple[Any, ...]:
+        if not is_sequence(value):
+            raise refuse(name, value, "a list")
+        return tuple(parser(f"each of {name}", item) for item in value)
+
+    return parse
+
+
+def axis_of(shape: Sequence[int], axis: int) -> int:
+    """A negative `axis` counts from the end."""
+    return integer(-len(shape), len(shape) - 1)("axis", axis) % len(shape)

@@ -3,12 +3,42 @@
 Sizes are integers here. The same classes hold TVM expressions when a kernel is resizable.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Extent = Any  # an int, or a TVM integer expression
+
+
+def minimum(a: Extent, b: Extent) -> Extent:
+    if isinstance(a, int) and isinstance(b, int):
+        return min(a, b)
+    from tvm import te
+
+    return te.min(a, b)
+
+
+def maximum(a: Extent, b: Extent) -> Extent:
+    if isinstance(a, int) and isinstance(b, int):
+        return max(a, b)
+    from tvm import te
+
+    return te.max(a, b)
+
+
+def clamp(value: Extent, low: Extent, high: Extent) -> Extent:
+    return minimum(maximum(value, low), high)
+
+
+def unravel(index: Extent, *extents: Extent) -> list[Extent]:
+    """The digits of `index`, slowest first."""
+    digits = []
+    for extent in extents[:0:-1]:
+        digits.append(index % extent)
+        index = index // extent
+    is_single = not extents or (isinstance(extents[0], int) and extents[0] == 1)
+    return [0 if is_single else index, *digits[::-1]]
 
 
 def ceil_div(a: Extent, b: Extent) -> Extent:
@@ -102,15 +132,7 @@ class Sweep(NamedTuple):
         return self.span(self.outputs) - self.before - self.size
 
 
-def sweep(
-    size: Extent,
-    taps: int,
-    stride: int,
-    dilation: int,
-    pads: tuple[int, int] | None,
-    ceil_mode: bool,
-    maximum: Callable[[Extent, Extent], Extent] = max,
-) -> Sweep:
+def sweep(size: Extent, taps: int, stride: int, dilation: int, pads: tuple[int, int] | None, ceil_mode: bool) -> Sweep:
     """`pads` is (before, after), or None for TensorFlow's SAME."""
     window = Sweep(size, taps, stride, dilation, 0, ceil_div(size, stride))
     if pads is None:
@@ -119,3 +141,8 @@ def sweep(
         return window if always_fits else window._replace(before=spare // 2)
     travel = maximum(size + (sum(pads) - window.reach), 0)
     return window._replace(before=pads[0], outputs=(ceil_div(travel, stride) if ceil_mode else travel // stride) + 1)
+
+
+def with_extent(shape: Sequence[Extent], axis: int, extent: Extent) -> tuple[Extent, ...]:
+    """A shape, or an index, with another value on one axis."""
+    return (*shape[:axis], extent, *shape[axis + 1 :])

@@ -113,7 +113,7 @@ def readable_logs(path: LogPath | None) -> list[Log]:
 
 def _shape_pattern(op: Operator) -> bytes:
     """Matches the input shape, so that a lookup parses few lines. 56.0 and "56" match too, and get their warning."""
-    return rb"\[" + b",".join(rb'[\s"]*%d[\s".0]*' % extent for extent in op.input_shape) + rb"\]"
+    return rb"\[" + b",".join(rb'[\s"]*%d[\s".0]*' % extent for extent in op.inputs[0].shape) + rb"\]"
 
 
 def _lines_with(pattern: bytes, data: bytes) -> Iterator[tuple[int, int]]:

@@ -36,7 +36,7 @@ def choose(
     """
     target, form = targets.get_target(target), op.tuning_form()
     model = device_model or targets.local_model(target)
-    threads = 1 if isinstance(target, targets.GpuTarget) else threads
+    threads = target.threads(threads)
     winners = [
         winner
         for winner in _winners(form, target, log)

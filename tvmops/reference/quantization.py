@@ -79,3 +79,12 @@ def shift_right(values: np.ndarray, bits: np.ndarray, ties_away: bool) -> np.nda
         return np.sign(values) * shift_right(np.abs(values), bits, ties_away=False)
     # NumPy shifts by 64 or more as unbounded integers would.
     return np.where(bits == 0, values, ((values >> np.maximum(bits - 1, 0)) + 1) >> 1)
+
+
+def round_ties_away(x: np.ndarray) -> np.ndarray:
+    return np.trunc(x.astype("float64") + np.copysign(0.5, x))
+
+
+def clamp_output(op: Activated, values: np.ndarray) -> np.ndarray:
+    """From real floats, or from integers that have their zero point."""
+    return (activate(op.activation, values) if op.is_float else np.clip(values, *output_range(op))).astype(op.dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.ops import Sweep, Windowed
+from tvmops.ops import Convolution, Sweep, Windowed
 
 # Working on this many elements at a time keeps float64 copies in the cache, whatever the image's size.
 BAND_ELEMENTS = 1 << 17
@@ -49,3 +49,8 @@ def _along_axis(axis: Sweep, outputs: slice) -> Iterator[tuple[int, slice, slice
         if first <= last:
             read = slice(first * axis.stride + shift, last * axis.stride + shift + 1, axis.stride)
             yield tap, read, slice(first - outputs.start, last + 1 - outputs.start)
+
+
+def filters_last(op: Convolution, weights: np.ndarray) -> np.ndarray:
+    """The weights as HWIO."""
+    return weights.reshape(*op.weight_extents.values()).transpose([op.weight_axes.index(axis) for axis in "HWIO"])

@@ -2,12 +2,12 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tvmops.codegen.weights import exportable
 from tvmops.errors import InputError
+from tvmops.ops.arguments import exportable
 from tvmops.ops.fields import integer, refuse
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
@@ -52,16 +52,18 @@ class OpenClArrays:
             raise InputError(f"{name} belongs to another context than the queue")
         return DeviceArray(array.base_data.int_ptr, array.shape, array.dtype.name, array)
 
-    def new(self, like: Any, shape: tuple[int, ...]) -> Any:
-        return sys.modules["pyopencl.array"].empty(self._queue, shape, like.dtype, allocator=like.allocator)
+    def new(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return sys.modules["pyopencl.array"].empty(self._queue, shape, dtype, allocator=like.allocator)
 
     @contextmanager
-    def ordered(self, x: Any, out: Any) -> Iterator[None]:
+    def ordered(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Iterator[None]:
         """pyopencl tracks the work on each array, since that may be in another queue."""
-        if events := [*x.events, *out.events]:
+        if events := [event for array in (*inputs, *outputs) for event in array.events]:
             self._cl.enqueue_barrier(self._queue, wait_for=events)
         yield
-        out.add_event(self._cl.enqueue_marker(self._queue))
+        marker = self._cl.enqueue_marker(self._queue)
+        for array in outputs:
+            array.add_event(marker)
 
 
 class _DLTensor(ctypes.Structure):
@@ -112,15 +114,18 @@ class CudaArrays:
         dtype = f"{_DLPACK_KINDS.get(tensor.code, 'other')}{tensor.bits}"
         return DeviceArray(tensor.data + tensor.byte_offset, shape, dtype, capsule)
 
-    def new(self, like: Any, shape: tuple[int, ...]) -> Any:
+    def new(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         if hasattr(like, "new_empty"):
-            return like.new_empty(shape)
+            is_alike = str(like.dtype).removeprefix("torch.") == dtype
+            return (
+                like.new_empty(shape) if is_alike else like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+            )
         if type(like).__module__.partition(".")[0] == "cupy":
-            return sys.modules["cupy"].empty(shape, like.dtype)
+            return sys.modules["cupy"].empty(shape, dtype)
         raise InputError(f"out is needed, since tvmops cannot allocate a {type(like).__name__}")
 
     @contextmanager
-    def ordered(self, x: Any, out: Any) -> Iterator[None]:
+    def ordered(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Iterator[None]:
         yield
 
 

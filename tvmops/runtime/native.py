@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ from typing import Any
 import _cffi_backend
 import numpy as np
 
-from tvmops.codegen.library import ENTRY, build_support
-from tvmops.codegen.status import Status
-from tvmops.codegen.toolchain import find_toolchain
-from tvmops.errors import ToolError
+from tvmops.errors import DeviceError, ToolError
+from tvmops.library.loadable import ENTRY, build_support
+from tvmops.library.status import Status
 from tvmops.targets import get_target
+from tvmops.targets.gpu import Api
+from tvmops.toolchain.compilers import find_toolchain
 
 ffi: Any = _cffi_backend.FFI()
 _BYTES, _INTEGER = ffi.typeof("char[]"), ffi.typeof("uintptr_t")
@@ -37,21 +39,34 @@ def open_library(path: Path) -> Any:
 
 
 class _Runtime:
-    def __init__(self) -> None:
-        self._library = open_library(build_support(find_toolchain(get_target().arch), "runtime.c", "-DTVMOPS_API="))
-        self.create = self._function("create", "int(*)(void *, void **, void *, void *, int)")
-        self.run = self._function("run", "int(*)(void *, void *, void *)")
-        self.destroy = self._function("destroy", "void(*)(void *)")
+    def __init__(self, *sources: str, api: Api | None = None) -> None:
+        toolchain = find_toolchain(get_target().arch)
+        self._library = open_library(build_support(toolchain, ["systems/linux.c", *sources], "-DTVMOPS_API=", api=api))
 
-    def _function(self, name: str, signature: str) -> Any:
+    def function(self, name: str, signature: str) -> Any:
         return self._library.load_function(ffi.typeof(signature), f"tvmops_{name}")
 
 
-_runtime = functools.cache(_Runtime)
+class _GpuRuntime(_Runtime):
+    def __init__(self, api: Api) -> None:
+        super().__init__("gpu/runtime.c", api=api)
+        self._api, queue = api, ffi.new("uintptr_t *")
+        self.checked(self.function("gpu_open", "int(*)(uintptr_t *)")(queue))
+        self.queue = queue[0]
+
+    def checked(self, status: int) -> int:
+        """Raises for the driver's errors, and returns the runtime's own."""
+        if status < 0:
+            words = ffi.string(self.function("gpu_log", "char *(*)(void)")()).decode(errors="replace")
+            raise DeviceError(f"the {self._api} driver returned error {status}. {words[:900]}".strip())
+        return status
+
+
+_cpu_runtime, _gpu_runtime = functools.cache(_Runtime), functools.cache(_GpuRuntime)
 
 
 class Library:
-    """A kernel's code, which stays loaded while this object or one of its handles lives."""
+    """A plan's code, which stays loaded while this object or one of its handles lives."""
 
     def __init__(self, path: Path) -> None:
         self._library = open_library(path)
@@ -61,15 +76,55 @@ class Library:
 class Handle:
     """Packed weights and a workspace, for one call at a time.
 
-    `run(address(x), address(out, True))` returns a `Status`, and releases the GIL meanwhile.
+    `run` takes a list with the `address` of each input and then of each output. It returns a `Status`, and releases the
+    GIL meanwhile.
     """
 
     def __init__(self, library: Library, weights: np.ndarray | None, bias: np.ndarray | None, threads: int) -> None:
-        runtime, result = _runtime(), ffi.new("void **")
-        pointers = (ffi.NULL if array is None else address(array) for array in (weights, bias))
-        if status := runtime.create(library.entry, result, *pointers, threads):
+        runtime = _cpu_runtime()
+        create = runtime.function("create", "int(*)(void *, void **, void *, void *, int)")
+        handle = self._create(library, weights, bias, lambda *rest: create(*rest, threads), runtime, "destroy")
+        self.run: Callable[[list[Any]], int] = functools.partial(
+            runtime.function("run", "int(*)(void *, char **)"), handle
+        )
+
+    def _create(
+        self,
+        library: Library,
+        weights: np.ndarray | None,
+        bias: np.ndarray | None,
+        create: Callable[..., int],
+        runtime: _Runtime,
+        destroy: str,
+    ) -> Any:
+        result, pointers = ffi.new("void **"), (ffi.NULL if x is None else address(x) for x in (weights, bias))
+        if status := create(library.entry, result, *pointers):
             raise Status(status).error()
-        self._library, self._runtime = library, runtime
-        self.run = functools.partial(runtime.run, result[0])
+        self._library = library
         # Not at exit, when a daemon thread may still be running it.
-        weakref.finalize(self, runtime.destroy, result[0]).atexit = False
+        weakref.finalize(self, runtime.function(destroy, "void(*)(void *)"), result[0]).atexit = False
+        return result[0]
+
+
+class GpuHandle(Handle):
+    """On the device of `queue`, or else on the first. `run` copies the tensors in and out, and `enqueue` does not."""
+
+    def __init__(
+        self,
+        library: Library,
+        weights: np.ndarray | None,
+        bias: np.ndarray | None,
+        api: Api,
+        has_gaps: bool,
+        queue: int | None,
+    ) -> None:
+        runtime = _gpu_runtime(api)
+        create = runtime.function("gpu_create", "int(*)(void *, void **, void *, void *, uintptr_t)")
+        copied = runtime.function("gpu_run_copied", "int(*)(void *, char **, uintptr_t, int)")
+        enqueue = runtime.function("gpu_run", "int(*)(void *, uintptr_t *, uintptr_t)")
+        home = runtime.queue if queue is None else queue
+        handle = self._create(
+            library, weights, bias, lambda *rest: runtime.checked(create(*rest, home)), runtime, "gpu_destroy"
+        )
+        self.run = lambda tensors: runtime.checked(copied(handle, tensors, runtime.queue, has_gaps))
+        self.enqueue = lambda memory, queue: runtime.checked(enqueue(handle, memory, queue))

@@ -1,16 +1,15 @@
 """Hardware facts, presets and detection."""
 
 from tvmops.errors import DeviceError
-from tvmops.targets.cpu import CpuTarget
-from tvmops.targets.gpu import GpuTarget, api_of, gpu_preset, target_for
+from tvmops.targets.gpu import api_of
 from tvmops.targets.gpu_host import host_gpu
+from tvmops.targets.gpu_presets import gpu_preset, target_for
 from tvmops.targets.host import host_machine, host_model, usable_cores
 from tvmops.targets.presets import PRESETS, preset
+from tvmops.targets.target import Target
 
 __all__ = [
     "PRESETS",
-    "CpuTarget",
-    "GpuTarget",
     "Target",
     "api_of",
     "get_target",
@@ -20,12 +19,10 @@ __all__ = [
     "usable_cores",
 ]
 
-Target = CpuTarget
-
 
 def get_target(name: "str | Target" = "native") -> Target:
     """The target with this name or alias, in any letter case. "native", "opencl" and "cuda" are this machine's."""
-    if isinstance(name, CpuTarget):
+    if isinstance(name, Target):
         return name
     if api := api_of(name):
         return target_for(host_gpu(api), host_machine().target.arch) if is_native(name) else gpu_preset(name)
@@ -39,10 +36,10 @@ def is_native(name: object) -> bool:
 
 def local_model(target: Target) -> str:
     """The model of what would run `target` on this machine. Empty if it has no such GPU."""
-    if not isinstance(target, GpuTarget):
+    if not target.api:
         return host_model()
     try:
-        device = host_gpu(target.gpu.api)
+        device = host_gpu(target.api)
         return device.model if target_for(device, target.arch).name == target.name else ""
     except DeviceError:
         return ""

@@ -9,15 +9,11 @@ CACHE_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
-class CpuTarget:
-    """Generated code uses the instruction sets in `features` and no others. `cpu` only guides LLVM's scheduling."""
+class InstructionSet:
+    """Generated code uses the extensions in `features` and no others."""
 
-    name: str
     arch: Architecture
-    cpu: str
     features: frozenset[str]  # by LLVM's names
-    l1_bytes: int = 32 << 10
-    l2_bytes: int = 256 << 10
 
     @property
     def vector_bytes(self) -> int:
@@ -35,17 +31,22 @@ class CpuTarget:
     @property
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply takes one operand from a lane of a register, so that one load serves several."""
-        return self.arch != "x86_64"
+        return "neon" in self.features
+
+    def __repr__(self) -> str:
+        return f"InstructionSet({self.arch!r}, {sorted(self.features)})"
+
+
+@dataclass(frozen=True)
+class Core:
+    """What makes one config faster than another on a CPU. None of it changes which code runs there."""
+
+    model: str  # by LLVM's name
+    l1_bytes: int
+    l2_bytes: int
+    family: str  # names its cost table
 
     @property
     def adds_outpace_multiplies(self) -> bool:
         """Whether an integer multiply is worth trading for an addition: most vector pipes add, but few multiply."""
-        return self.cpu in ("znver2", "znver3")
-
-    @property
-    def triple(self) -> str:
-        """With all four parts. TVM does not normalize it, so LLVM would miss the system's conventions."""
-        return "armv7l-unknown-linux-gnueabihf" if self.arch == "armv7" else f"{self.arch}-unknown-linux-gnu"
-
-    def __str__(self) -> str:
-        return self.name
+        return self.model in ("znver2", "znver3")

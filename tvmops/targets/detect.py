@@ -4,8 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tvmops.errors import DeviceError
-from tvmops.targets.cpu import Architecture, CpuTarget
+from tvmops.targets.cpu import Architecture
 from tvmops.targets.presets import LEVELS, PRESETS
+from tvmops.targets.target import Target
 
 # Linux's names for instruction sets, where they differ from LLVM's.
 _FLAGS = {
@@ -54,11 +55,11 @@ _ARM_PARTS = {
 @dataclass(frozen=True)
 class Machine:
     model: str  # as a tuning log names it
-    target: CpuTarget
+    target: Target
     features: frozenset[str]  # all that it has, which may be more than its target uses
 
-    def can_run(self, target: CpuTarget) -> bool:
-        return target.arch == self.target.arch and target.features <= self.features
+    def can_run(self, target: Target) -> bool:
+        return target.arch == self.target.arch and target.isa.features <= self.features
 
 
 def detect(arch: Architecture, cpuinfo: str, cpus: Collection[int]) -> Machine:
@@ -70,7 +71,7 @@ def detect(arch: Architecture, cpuinfo: str, cpus: Collection[int]) -> Machine:
     model, names = _identify_x86(cores[0]) if arch == "x86_64" else _identify_arm(cores, blocks)
     own = [target for name in names for target in PRESETS.values() if target.name in (name, f"{name}:armv7")]
     for target in (*own, *reversed(LEVELS)):
-        if target.arch == arch and target.features <= features:
+        if target.arch == arch and target.isa.features <= features:
             return Machine(model, target, features)
     raise DeviceError(f"the CPU {model!r} has neither SSE4.1 nor NEON; tvmops needs one of them")
 

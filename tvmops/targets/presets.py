@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from tvmops.errors import unknown
-from tvmops.targets.cpu import Architecture, CpuTarget
+from tvmops.targets.cpu import Architecture, Core, InstructionSet
+from tvmops.targets.target import Target
 
 _V2 = frozenset({"sse4.1", "sse4.2"})
 _V3 = _V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
@@ -16,9 +17,10 @@ _DOT = _NEON | {"dotprod", "fullfp16"}
 _I8MM = _DOT | {"i8mm"}
 
 
-def _target(name: str, arch: Architecture, features: frozenset[str], l1: int, l2: int, cpu: str = "") -> CpuTarget:
+def _target(name: str, arch: Architecture, features: frozenset[str], l1: int, l2: int, cpu: str = "") -> Target:
     """Caches are in KiB: what one core can count on where they are shared or vary by chip."""
-    return CpuTarget(name, arch, cpu or name, features, l1 << 10, l2 << 10)
+    family = "neon" if "neon" in features else "avx512" if "avx512f" in features else "avx2"
+    return Target(name, InstructionSet(arch, features), Core(cpu or name, l1 << 10, l2 << 10, family))
 
 
 # For CPUs without a preset of their own, from the fewest instruction sets to the most.
@@ -69,7 +71,7 @@ _ARM = (
     _target("neoverse-n2", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v1", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v2", "aarch64", _I8MM, 64, 1024),
-    *(replace(core, name=f"{core.name}:armv7", arch="armv7", features=_VFP4) for core in _ARM_BOTH),
+    *(replace(core, name=f"{core.name}:armv7", isa=InstructionSet("armv7", _VFP4)) for core in _ARM_BOTH),
 )
 
 PRESETS = {target.name: target for target in (*LEVELS, *_X86, *_ARM)}
@@ -83,7 +85,7 @@ ALIASES = {
 }
 
 
-def preset(name: object) -> CpuTarget:
+def preset(name: object) -> Target:
     key = str(name).lower()
     if (target := PRESETS.get(ALIASES.get(key, key))) is None:
         raise unknown("target", name, ["native", "opencl", "cuda", *PRESETS, *ALIASES])

@@ -9,6 +9,7 @@ from tvmops.testing.testers import (
     DirectConvolutionTester,
     GlobalAvgPoolTester,
     Im2ColTester,
+    LayerTester,
     Tester,
     tester_for,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "DirectConvolutionTester",
     "GlobalAvgPoolTester",
     "Im2ColTester",
+    "LayerTester",
     "Result",
     "Tester",
     "cover",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmops.ops import Activated, Convolution, Quant
+from tvmops.ops import ActivatedImage, Convolution, Quant
 from tvmops.reference.windows import channels_last
 
 
@@ -17,7 +17,7 @@ class Calibration:
     qmin: int = 0
     qmax: int = 255
 
-    def apply(self, op: Activated, sums: np.ndarray) -> Activated:
+    def apply(self, op: ActivatedImage, sums: np.ndarray) -> ActivatedImage:
         """`op` with what its sums call for. Nothing that the sums depend on changes."""
         if self.scales and isinstance(op, Convolution) and isinstance(op.quant, Quant):
             op = op.replace(quant=_fitted_scales(op, op.quant, sums))

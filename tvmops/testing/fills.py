@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tvmops.ops import Activated, Convolution, FixedPoint, Operator, Quant
-from tvmops.reference.convolution import filters_last
+from tvmops.ops import ActivatedImage, Convolution, FixedPoint, ImageOperator, Quant
 from tvmops.reference.quantization import output_range, scale_ratios
+from tvmops.reference.windows import filters_last
 from tvmops.testing.tolerance import SIGNED_ERROR, Tolerance
 
 Rng = np.random.Generator
@@ -35,7 +35,7 @@ class Fill:
     def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
         return _uniform(rng, (op.filters,), op.bias_dtype, *(self.biases or self.values))
 
-    def input(self, op: Operator, rng: Rng, weights: np.ndarray | None) -> np.ndarray:
+    def input(self, op: ImageOperator, rng: Rng, weights: np.ndarray | None) -> np.ndarray:
         return _uniform(rng, op.input_shape, op.dtype, *self.values)
 
 
@@ -81,8 +81,8 @@ class FittedFill(Fill):
             bias = np.clip(bias * 0.5**op.quant.fractional_bits, np.iinfo(op.dtype).min, np.iinfo(op.dtype).max)
         return np.clip(bias, -_HEADROOM, _HEADROOM).astype(op.bias_dtype)
 
-    def input(self, op: Operator, rng: Rng, weights: np.ndarray | None) -> np.ndarray:
-        if not isinstance(op, Activated):
+    def input(self, op: ImageOperator, rng: Rng, weights: np.ndarray | None) -> np.ndarray:
+        if not isinstance(op, ActivatedImage):
             return super().input(op, rng, weights)
         quant, centre, spread = _goal(op)
         if isinstance(op, Convolution):
@@ -104,12 +104,12 @@ class FittedFill(Fill):
 FITTED = FittedFill("fitted")
 
 
-def signed(op: Operator, relative: float = 0.0, absolute: float = math.inf) -> Fill:
+def signed(op: ImageOperator, relative: float = 0.0, absolute: float = math.inf) -> Fill:
     """Floats from -1 to 1. The error is bounded by a share of the largest output, and further by the arguments."""
     return FloatFill("signed", (-1, 1), tolerance=Tolerance(relative, absolute, SIGNED_ERROR[op.dtype]))
 
 
-def positive(op: Operator) -> Fill:
+def positive(op: ImageOperator) -> Fill:
     """XNNPACK's floats, whose sums do not cancel and so can meet a relative tolerance."""
     if op.dtype == "float16":
         return FloatFill("positive", (0, 1), tolerance=Tolerance(relative=0.01, absolute=1e-4))
@@ -117,11 +117,11 @@ def positive(op: Operator) -> Fill:
     return FloatFill("positive", (low, 1), tolerance=Tolerance(relative))
 
 
-def full_range(op: Operator) -> Fill:
+def full_range(op: ImageOperator) -> Fill:
     return Fill("full-range", biases=(-10_000, 10_000) if isinstance(op.quant, Quant) else None)
 
 
-def default_fill(op: Operator) -> Fill:
+def default_fill(op: ImageOperator) -> Fill:
     return signed(op) if op.is_float else FITTED
 
 
@@ -136,13 +136,13 @@ def _safe_reach(op: Convolution) -> int:
     return max(_HEADROOM // (255 * op.reduction), 2)
 
 
-def _working_range(op: Activated) -> Range:
+def _working_range(op: ActivatedImage) -> Range:
     """Sums for which the activation is not flat, and that are far from overflowing float16."""
     low, high = (op.activation.bounds or (-4, 4)) if op.activation else (-math.inf, math.inf)
     return min(max(low, -(2**13)), 2**13), min(max(high, -(2**13)), 2**13)
 
 
-def _goal(op: Activated) -> tuple[Quant, np.ndarray, np.ndarray]:
+def _goal(op: ActivatedImage) -> tuple[Quant, np.ndarray, np.ndarray]:
     """The zero points, then the mean and deviation of sums that would fill the output's range."""
     if isinstance(op.quant, FixedPoint):
         quant, ratios = Quant(), np.array([0.5**op.quant.fractional_bits])

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Operator, Quant
-from tvmops.ops.activation import PARAMETERS
-from tvmops.ops.base import LAYOUTS
-from tvmops.ops.convolution import WEIGHT_LAYOUTS
+from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, ImageOperator, Quant
+from tvmops.ops.convolution.spec import WEIGHT_LAYOUTS
+from tvmops.ops.functions import UNARY
+from tvmops.ops.image import LAYOUTS
 from tvmops.ops.quantization import ROUNDINGS
 from tvmops.testing.fills import Rng
 from tvmops.testing.testers import Tester, tester_for
@@ -26,12 +26,12 @@ def random_tester(rng: Rng) -> Tester:
     return tester_for(op, has_bias=rng.random() < 0.9, next_shapes=shapes, at_random=True, seed=seed)
 
 
-def random_operator(rng: Rng) -> Operator:
+def random_operator(rng: Rng) -> ImageOperator:
     """A small operator with every field drawn. The shapes that have their own algorithms are the likeliest."""
     return _pick(rng, [_conv2d] * 6 + [_depthwise] * 2 + [_im2col, _pooling])(rng)
 
 
-def _conv2d(rng: Rng) -> Operator:
+def _conv2d(rng: Rng) -> ImageOperator:
     groups = _pick(rng, [1] * 7 + [2, 3, _size(rng, 24)])
     inputs, outputs = (groups * _size(rng, 96 // groups) for _ in range(2))
     return Conv2d(
@@ -44,18 +44,18 @@ def _conv2d(rng: Rng) -> Operator:
     )
 
 
-def _depthwise(rng: Rng) -> Operator:
+def _depthwise(rng: Rng) -> ImageOperator:
     channels, multiplier = _size(rng, 80), _pick(rng, [1, 1, 1, 2, 3, _size(rng, 9)])
     return DepthwiseConv2d(**_convolution(rng, channels, channels * multiplier), multiplier=multiplier)
 
 
-def _im2col(rng: Rng) -> Operator:
+def _im2col(rng: Rng) -> ImageOperator:
     groups = _pick(rng, [1, 1, 2, 3, 4])
     fields = _image(rng, groups * _size(rng, 24)) | _window(rng) | _numbers(rng, 1)
     return Im2Col(**fields, groups=groups, has_bias=rng.random() < 0.5)
 
 
-def _pooling(rng: Rng) -> Operator:
+def _pooling(rng: Rng) -> ImageOperator:
     channels = _size(rng, 300)
     fields = _image(rng, channels) | _numbers(rng, 1, fixed_point=False)
     return GlobalAvgPool(**fields, **_epilogue(rng, channels, fields))
@@ -121,9 +121,9 @@ def _epilogue(rng: Rng, channels: int, fields: Fields) -> Fields:
     clamp = (_pick(rng, [-math.inf, rng.uniform(-3, 0)]), _pick(rng, [math.inf, rng.uniform(0, 3)]))
     activation: Any = _pick(rng, [None, None, "relu", "relu6", clamp])
     if fields["quant"] is None and rng.random() < 0.4:
-        name = _pick(rng, list(PARAMETERS))
+        name = _pick(rng, list(UNARY))
         parameters = {"a": rng.uniform(0.5, 2), "b": rng.uniform(-1, 0.5)}
-        activation = Activation(name, **{key: parameters[key] for key in PARAMETERS[name] if rng.random() < 0.5})
+        activation = Activation(name, **{key: parameters[key] for key in UNARY[name].parameters if rng.random() < 0.5})
     return {"activation": activation, "output_channel_stride": _channel_stride(rng, channels)}
 
 

@@ -1,4 +1,4 @@
-"""Checks a network, or one of the operators that only networks have, against the NumPy reference."""
+"""Checks a network against the NumPy reference."""
 
 import contextlib
 import dataclasses
@@ -8,23 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.codegen.library import temporary_library
-from tvmops.codegen.network import choose_configs, compile_network, link_network
-from tvmops.codegen.network_table import CompiledNetwork
-from tvmops.codegen.toolchain import Compiler, find_toolchain
 from tvmops.errors import CheckError
-from tvmops.ops import Operator
-from tvmops.ops.graph import Graph, Node, Number, Port, single_node
+from tvmops.graph.nodes import Graph, Node
+from tvmops.graph.reference import run_graph
+from tvmops.graph.tensors import Number, Port, Tensor
+from tvmops.library.compiler import compile_plans, model_request
+from tvmops.library.loadable import link_plan, temporary_library
+from tvmops.library.plan import Plan
+from tvmops.ops import View
 from tvmops.records.log import LogPath
-from tvmops.reference.graphs import run_graph
 from tvmops.runtime.devices import Device
-from tvmops.runtime.network import LoadedNetwork, load_network
+from tvmops.runtime.loaded import LoadedNetwork, load_network
 from tvmops.targets import Target
 from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.rig import Rig
+from tvmops.testing.tensor_case import random_array
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
-# Shares of the largest output.
-LAYER_ERROR = {"float32": 2e-6, "float16": 1e-3}
 # Nodes whose results do not fit in this are checked together with their readers.
 _TAP_BYTES = 512 << 20
 
@@ -32,51 +32,51 @@ _TAP_BYTES = 512 << 20
 def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
     """Normal floats, and integers over their whole range."""
     rng = np.random.default_rng(seed)
-    return [
-        (rng.standard_normal(port.shape) if port.number.is_float else rng.integers(256, size=port.shape)).astype(
-            port.number.dtype
-        )
-        for port in graph.inputs
-    ]
+    return [random_array(port.tensor.view, rng) for port in graph.inputs]
 
 
 class TappedNetwork(NamedTuple):
     """A network on a device, which also hands out the result of each node."""
 
-    compiled: CompiledNetwork
+    plan: Plan
     loaded: LoadedNetwork
 
     def check(self, unfused: Graph, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Difference]]:
         """The outputs, and how each node differs from the reference of the nodes that were fused into it."""
-        graph, results = self.compiled.graph, self.loaded.run(inputs)
-        ports, fused = (*graph.inputs, *graph.outputs, *self.compiled.taps), {n.output: n for n in graph.nodes}
-        tensors = {port.buffer: array for port, array in zip(ports, (*inputs, *results), strict=True)}
+        graph, results = self.plan.graph, self.loaded.run(inputs)
+        memory = {port.buffer: array for port, array in zip(self.plan.outputs, results, strict=True)}
+        places = graph.places or {y: y for node in graph.nodes for y in node.outputs}
+        tensors = {tensor: at.view.array(memory[at.buffer]) for tensor, at in places.items() if at.buffer in memory}
+        tensors |= {port.tensor: array for port, array in zip(graph.inputs, inputs, strict=True)}
 
         def describe(last: Node) -> str:
-            node = fused[last.output]
-            names = " to ".join(map(repr, dict.fromkeys([node.name, last.name])))
-            return f"compiled layer {names} ({' + '.join(op.kind for op in (node.op, *node.follow_up))})"
+            buffer, view = places[last.outputs[0]]
+            writers = [(y.view.offset, node) for node in graph.nodes for y in node.outputs if y.buffer is buffer]
+            _, node = min(writers, key=lambda writer: abs(writer[0] - view.offset))
+            return f"compiled layer {' to '.join(map(repr, dict.fromkeys([node.name, last.name])))} ({node.kind})"
 
-        differences = node_differences(unfused, tensors, describe, lambda node: NETWORK_ERROR.get(node.output.dtype, 0))
+        differences = node_differences(
+            unfused, tensors, describe, lambda node: NETWORK_ERROR.get(node.outputs[0].dtype, 0)
+        )
         return results[: len(graph.outputs)], list(differences)
 
 
 @contextlib.contextmanager
 def load_tapped(
-    network: CompiledNetwork, device: Device, threads: int, cc: Compiler = None, guard: bool = True
+    plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = True
 ) -> Iterator[TappedNetwork]:
-    graph, taps, room = network.graph, [], _TAP_BYTES
+    graph, taps, room = plan.graph, [], _TAP_BYTES
     outputs = {port.buffer for port in graph.outputs}
-    for name, buffer in ((node.name, node.output) for node in graph.nodes if node.output not in outputs):
-        if buffer.nbytes <= room:
-            taps.append(Port(name, (buffer.size,), Number(buffer.dtype), buffer))
+    for buffer in dict.fromkeys(y.buffer for node in graph.nodes for y in node.outputs):
+        if buffer not in outputs and buffer.nbytes <= room:
+            taps.append(Port("", Tensor(buffer, View.dense((buffer.size,), buffer.dtype)), Number(buffer.dtype)))
             room -= buffer.nbytes
-    network = dataclasses.replace(network, taps=tuple(taps))
+    plan = dataclasses.replace(plan, taps=tuple(taps))
     with (
-        temporary_library(link_network(network, find_toolchain(network.kernels[0].target.arch, cc))) as library,
+        temporary_library(link_plan(plan, find_toolchain(plan.target.arch, cc))) as library,
         device.load(library, None, None, threads, guard) as kernel,
     ):
-        yield TappedNetwork(network, LoadedNetwork(graph.inputs, (*graph.outputs, *taps), kernel))
+        yield TappedNetwork(plan, LoadedNetwork(plan.inputs, plan.outputs, kernel))
 
 
 def tapped_on(
@@ -84,8 +84,8 @@ def tapped_on(
 ) -> AbstractContextManager[TappedNetwork]:
     """Compiles a graph for the rig's device, and loads it between guard pages."""
     threads = threads or rig.device.cores
-    choices = choose_configs(graph, rig.target, threads, log, rig.device.model)
-    return load_tapped(compile_network(graph, rig.target, choices), rig.device, threads, rig.cc)
+    (plan,) = compile_plans([model_request(graph, rig.target, threads, log, rig.device.model)])
+    return load_tapped(plan, rig.device, threads, rig.cc)
 
 
 @dataclasses.dataclass
@@ -97,7 +97,6 @@ class NetworkTester:
     inputs: list[np.ndarray] | None = None
     seed: int = 0
 
-    errors = NETWORK_ERROR
     __test__ = False  # pytest would take the class for a group of tests
 
     def test(
@@ -116,15 +115,6 @@ class NetworkTester:
         ):
             outputs = network.run(inputs)
         for port, found, expected in zip(graph.outputs, outputs, run_graph(graph, inputs), strict=True):
-            difference = Difference.between(repr(port.name), found, expected, self.errors.get(port.number.dtype, 0))
+            difference = Difference.between(repr(port.name), found, expected, NETWORK_ERROR.get(port.number.dtype, 0))
             if difference.beyond:
                 raise CheckError(f"{difference}\n  last operator: {graph.nodes[-1].op}\n  seed: {self.seed}")
-
-
-class LayerTester(NetworkTester):
-    """For an operator of `ops.layers` or `ops.elementwise`."""
-
-    errors = LAYER_ERROR
-
-    def __init__(self, op: Operator, *, inputs: list[np.ndarray] | None = None, seed: int = 0) -> None:
-        super().__init__(single_node(op), inputs=inputs, seed=seed)

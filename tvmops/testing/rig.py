@@ -2,12 +2,14 @@
 
 import random
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tvmops import records, schedules
-from tvmops.codegen.library import build_library
+from tvmops.backends import backend_of
 from tvmops.errors import KernelCrash
+from tvmops.library.loadable import build_library
 from tvmops.ops import Operator
 from tvmops.ops.fields import integer
 from tvmops.records.log import LogPath
@@ -15,7 +17,7 @@ from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Closing, Device
 from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules.config import Config
-from tvmops.targets import GpuTarget, Target
+from tvmops.targets import Target
 from tvmops.testing.case import Case
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ class Job(NamedTuple):
     op: Operator
     config: Config
     threads: int
-    cases: list[Case]
+    cases: Sequence[Case]
     next_shapes: tuple[tuple[int, int, int], ...]
 
     @property
@@ -89,7 +91,7 @@ class Rig(Closing):
         self.device = open_device(device, target, cpus, cc)
         self._is_borrowed = self.device is device
         self.target = self.device.resolve(target)
-        resizes = not isinstance(self.target, GpuTarget)
+        resizes = backend_of(self.target).resizes
         self.jobs = Planner(self.target, threads, config, log, self.device.model, self.device.cores, resizes).jobs
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmops.ops import Activated, Activation
+from tvmops.ops import ActivatedImage, Activation
 from tvmops.reference import activate
 from tvmops.reference.windows import bands
 
@@ -42,7 +42,7 @@ class Exact:
 class Interval:
     """Expects the activation of any value within the tolerance of the reference's sum."""
 
-    def __init__(self, op: Activated, sums: np.ndarray, tolerance: Tolerance) -> None:
+    def __init__(self, op: ActivatedImage, sums: np.ndarray, tolerance: Tolerance) -> None:
         self.op, self.sums, self.tolerance = op, sums, tolerance
         self._largest = float(np.abs(sums).max(initial=0, where=np.isfinite(sums)))
         self._bounds: dict[bool, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}

@@ -14,7 +14,7 @@ import numpy as np
 
 from tvmops import schedules, targets
 from tvmops.errors import InputError
-from tvmops.ops import Convolution, Operator
+from tvmops.ops import Convolution, ImageOperator, Operator
 from tvmops.records import Record
 from tvmops.schedules import Config
 from tvmops.targets import Target
@@ -33,9 +33,10 @@ class Samples(NamedTuple):
 
 
 def describe(op: Operator, target: Target, threads: int, configs: Iterable[Config]) -> list[Row]:
-    layer: Row = {"layer.threads": threads, "layer.lanes": target.lanes, "layer.registers": target.registers}
-    layer |= {"layer.pixels": op.output.pixels, "layer.channels": op.output.channels, "layer.bytes": op.traffic}
-    layer |= {f"layer.{op.dtype}": 1, f"layer.{op.layout}": 1, f"layer.{op.kind}": 1}
+    layer: Row = {"layer.threads": threads, "layer.lanes": target.isa.lanes, "layer.registers": target.isa.registers}
+    layer |= {"layer.bytes": op.traffic, f"layer.{op.inputs[0].dtype}": 1, f"layer.{op.kind}": 1}
+    if isinstance(op, ImageOperator):
+        layer |= {"layer.pixels": op.output.pixels, "layer.channels": op.output.channels, f"layer.{op.layout}": 1}
     if isinstance(op, Convolution):
         layer |= {"layer.reduction": op.reduction, "layer.stride": op.stride[1]}
     return [layer | schedules.features(op, target, config, threads) for config in configs]
@@ -43,12 +44,12 @@ def describe(op: Operator, target: Target, threads: int, configs: Iterable[Confi
 
 def history_samples(records: Iterable[Record], target: Target, ops: Collection[Operator]) -> list[Samples]:
     """The trials to learn from for tuning `ops`, by layer: the most alike, and of those the newest."""
-    shapes = {(op.kind, op.input_shape) for op in ops}
-    kinds, dtypes = {kind for kind, _ in shapes}, {op.dtype for op in ops}
+    shapes, dtypes = {(op.kind, op.inputs[0].shape) for op in ops}, {op.inputs[0].dtype for op in ops}
+    kinds = {kind for kind, _ in shapes}
 
     def likeness(record: Record) -> tuple[bool, ...]:
-        op = record.op
-        return op.kind in kinds, record.target == target.name, op.dtype in dtypes, (op.kind, op.input_shape) in shapes
+        kind, x = record.op.kind, record.op.inputs[0]
+        return kind in kinds, record.target == target.name, x.dtype in dtypes, (kind, x.shape) in shapes
 
     layers: dict[tuple[Operator, str, int, str], dict[Config, float]] = defaultdict(dict)
     trials = [record for record in records if record.kind == "trial" and record.is_current]

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
 
-from tvmops.codegen.workers import CompilePool
 from tvmops.errors import CheckError, DeviceError, Error, KernelCrash
+from tvmops.library.loadable import submit_library
 from tvmops.ops.geometry import ceil_div
 from tvmops.records import Log, Record
 from tvmops.runtime.devices.base import Device
 from tvmops.schedules import Config
-from tvmops.testing.case import trial_cases
+from tvmops.testing.cases import trial_cases
+from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel
 from tvmops.tuning.measure import Measurer
 from tvmops.tuning.search import Search
@@ -107,7 +108,7 @@ class Rounds:
         op, site = self._cases(search.op)[0].op, self._site
         for config in configs:
             if (search, config) not in self._libraries:
-                self._libraries[search, config] = self._pool.submit(op, site.target, config, cc=site.cc)
+                self._libraries[search, config] = submit_library(self._pool, op, site.target, config, cc=site.cc)
         return [self._libraries[search, config] for config in configs]
 
     def _trials(self, search: Search, configs: Sequence[Config], board: Device) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tvmops.codegen.status import thread_count
 from tvmops.errors import InputError
+from tvmops.library.status import thread_count
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target
+from tvmops.targets import Target
 from tvmops.testing.case import Case
 
 # An OpenCL driver may finish compiling at the first launch.
@@ -27,7 +27,7 @@ class Site(NamedTuple):
     @contextlib.contextmanager
     def load_checked(self, library: Path, config: Config, case: Case, timeout: float = 600) -> Iterator[LoadedKernel]:
         """The kernel, ready to be timed, once it has written the right output into a poisoned buffer."""
-        grace = _DRIVER_SECONDS if isinstance(self.target, GpuTarget) else 0
+        grace = _DRIVER_SECONDS if self.target.api else 0
         with self.device.load(library, case.weights, case.bias, self.threads) as kernel:
             case.check(kernel.run(case.input, case.poisoned_output(), timeout=timeout + grace), config)
             yield kernel
@@ -49,4 +49,4 @@ def open_site(
         if not isinstance(device, Device):
             device = stack.enter_context(open_device(device, target=target, cpus=cpus, cc=cc))
         resolved = device.resolve(target)
-        yield Site(device, resolved, 1 if isinstance(resolved, GpuTarget) else threads or device.cores, cc)
+        yield Site(device, resolved, resolved.threads(threads or device.cores), cc)

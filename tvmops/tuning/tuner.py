@@ -5,11 +5,11 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvmops import schedules
-from tvmops.codegen.workers import CompilePool
 from tvmops.errors import LogWarning
+from tvmops.graph.layer import Layer
 from tvmops.ops import Operator
 from tvmops.ops.fields import real, refuse
 from tvmops.records import Log, Record, choose, shipped_logs, user_log
@@ -18,8 +18,8 @@ from tvmops.runtime.devices.base import Device
 from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules import Config
 from tvmops.targets import Target
+from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel, history_samples
-from tvmops.tuning.layer import Layer
 from tvmops.tuning.progress import Progress
 from tvmops.tuning.rounds import Rounds
 from tvmops.tuning.search import Search
@@ -71,23 +71,25 @@ def tune(
             rounds.run(queue, CostModel(history_samples(shipped + records, site.target, searches)))
     for search, error in rounds.errors.items():
         raise type(error)(f"the default config of {search.op} failed, so it could not be tuned: {error}") from error
-    return [_result(layer.op, searches[layer.op.tuning_form()]) for layer in layers]
+    return [_result(op, searches[op.tuning_form()]) for op, _ in layers]
 
 
-def _layers(workload: Operator | Iterable[Operator | Layer]) -> list[Layer]:
+def _layers(workload: Operator | Iterable[Operator | Layer]) -> list[tuple[Operator, int]]:
+    """Each operator, and how often it runs."""
     is_list = isinstance(workload, Iterable) and not isinstance(workload, str | Layer)
-    items: list[object] = list(workload) if is_list else [workload]  # type: ignore[arg-type]
-    layers = [Layer("", item) if isinstance(item, Operator) else item for item in items]
-    for layer in layers or [workload]:
-        if not isinstance(layer, Layer):
-            raise refuse("the workload", layer, "one or more operators, or the result of tvmops.load_workload")
-    return [layer for layer in layers if isinstance(layer, Layer)]
+    items: list[Any] = list(workload) if is_list else [workload]  # type: ignore[arg-type]
+    for item in items or [workload]:
+        if not isinstance(item, Layer | Operator):
+            raise refuse("the workload", item, "one or more operators, or the result of tvmops.load_workload")
+    return [(item.op, item.repeats) if isinstance(item, Layer) else (item, 1) for item in items]
 
 
-def _resume(layers: Sequence[Layer], site: Site, log: Log, records: Iterable[Record]) -> dict[Operator, Search]:
+def _resume(
+    layers: Sequence[tuple[Operator, int]], site: Site, log: Log, records: Iterable[Record]
+) -> dict[Operator, Search]:
     repeats: Counter[Operator] = Counter()
-    for layer in layers:
-        repeats[layer.op.tuning_form()] += layer.repeats
+    for op, count in layers:
+        repeats[op.tuning_form()] += count
     searches = {op: Search(op, site.target, site.threads, count) for op, count in repeats.items()}
     here = (site.target.name, site.threads, site.device.model)
     known: dict[Operator, list[Record]] = {op: [] for op in searches}

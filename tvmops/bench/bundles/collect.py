@@ -9,7 +9,7 @@ import msgspec
 from tvmops.bench.bundles.plan import RESULTS_FORMAT
 from tvmops.bench.results import LayerResult, Report, RivalTime
 from tvmops.errors import InputError
-from tvmops.ops import operator_from_dict
+from tvmops.ops import ImageOperator, operator_from_dict
 from tvmops.records import Log, Record, user_log
 from tvmops.records.log import LogPath
 from tvmops.schedules import Config
@@ -34,6 +34,8 @@ class _Layer(msgspec.Struct):
 
     def result(self) -> LayerResult:
         op, config = operator_from_dict(self.op), Config.from_dict(self.config)
+        if not isinstance(op, ImageOperator):
+            raise InputError(f"a bundle cannot have timed {op}")
         rivals = {name: RivalTime(seconds) for name, seconds in self.rivals.items()}
         return LayerResult(
             self.name, op, self.repeats, config, self.source, self.seconds, rivals, self.declined, None, []

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from tvmops.ops import Operator
+from tvmops.graph.layer import Layer
+from tvmops.ops import ImageOperator
 from tvmops.schedules import Config
 from tvmops.targets import Target
-from tvmops.testing.case import Case
 from tvmops.testing.fills import Fill
-from tvmops.tuning.layer import Layer
+from tvmops.testing.image_case import ImageCase
 
 PLAN_FILE, RUNNER_FILE = "plan.pickle", "runner"
 RESULTS_FORMAT = 1
@@ -16,12 +16,12 @@ RESULTS_FORMAT = 1
 class Kernels(NamedTuple):
     """Libraries for one operator, by their names in the bundle, and the cases that they must pass."""
 
-    op: Operator
+    op: ImageOperator
     libraries: dict[Config, str]
     draws: list[tuple[int, Fill, bool]]  # a seed, a fill, and whether there is a bias
 
-    def cases(self) -> list[Case]:
-        return [Case(self.op, seed, fill, has_bias=has_bias) for seed, fill, has_bias in self.draws]
+    def cases(self) -> list[ImageCase]:
+        return [ImageCase(self.op, seed, fill, has_bias=has_bias) for seed, fill, has_bias in self.draws]
 
 
 class Check(NamedTuple):
@@ -37,7 +37,7 @@ class Timing(NamedTuple):
     source: str = ""
 
 
-class Plan(NamedTuple):
+class Contents(NamedTuple):
     target: Target
     threads: int
     checks: list[Check]

@@ -13,7 +13,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tvmops.bench.bundles.plan import PLAN_FILE, RESULTS_FORMAT, Check, Plan, Timing
+from tvmops.bench.bundles.plan import PLAN_FILE, RESULTS_FORMAT, Check, Contents, Timing
 from tvmops.bench.bundles.steps import BundledDevice, Outcome, Steps
 from tvmops.errors import Error, InputError
 from tvmops.targets import api_of
@@ -31,7 +31,7 @@ def _options() -> argparse.Namespace:
 
 
 @functools.cache
-def _plan(folder: Path) -> Plan:
+def _plan(folder: Path) -> Contents:
     return pickle.loads((folder / PLAN_FILE).read_bytes())
 
 
@@ -44,7 +44,7 @@ def _run_step(folder: Path, with_cudnn: bool, deadline: float, step: Check | Tim
     return None if time.monotonic() > deadline else _steps_of_process(folder, with_cudnn).run(step)
 
 
-def _results_so_far(path: Path, plan: Plan, model: str) -> dict[str, Any]:
+def _results_so_far(path: Path, plan: Contents, model: str) -> dict[str, Any]:
     """Those in the file, if this bundle left them unfinished on this kind of device."""
     head: dict[str, Any] = {
         "tvmops_results": RESULTS_FORMAT,

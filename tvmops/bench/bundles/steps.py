@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Plan, Timing
+from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Contents, Timing
 from tvmops.bench.kernels import compare
 from tvmops.errors import CheckError, DeviceError, Error, KernelCrash
 from tvmops.records import Record
@@ -16,7 +16,7 @@ from tvmops.runtime.devices.local import LocalDevice
 from tvmops.runtime.devices.protocol import Command, Reply
 from tvmops.targets import api_of
 from tvmops.targets.cpu import Architecture
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.testing.rig import Job, Rig
 from tvmops.tuning.measure import Measurer
 from tvmops.tuning.search import Search
@@ -30,7 +30,7 @@ _CPU_SECONDS, _GPU_SECONDS = 0.2, 0.02
 class BundledDevice(LocalDevice):
     """Several processes may each have one. While any of them times a kernel, the others leave the hardware alone."""
 
-    def __init__(self, folder: Path, plan: Plan) -> None:
+    def __init__(self, folder: Path, plan: Contents) -> None:
         self._runner, self._is_held = folder / RUNNER_FILE, False
         self._runner.chmod(0o700)
         super().__init__(api=api_of(plan.target))
@@ -68,7 +68,7 @@ class Outcome(NamedTuple):
 class Steps:
     """Runs the steps of a plan, one at a time."""
 
-    def __init__(self, folder: Path, plan: Plan, with_cudnn: bool) -> None:
+    def __init__(self, folder: Path, plan: Contents, with_cudnn: bool) -> None:
         self._folder, self._device = folder, BundledDevice(folder, plan)
         self._site = Site(self._device, plan.target, plan.threads)
         self._with_cudnn = with_cudnn and api_of(plan.target) == "cuda" and bool(find_spec("torch"))
@@ -116,7 +116,7 @@ class Steps:
         row |= {"config": config.to_dict(), "source": source or "bundle", "seconds": seconds}
         return row | {"rivals": dict(zip(rivals, others, strict=True)), "declined": declined}
 
-    def _rivals(self, case: Case) -> tuple[dict[str, Timer], dict[str, str]]:
+    def _rivals(self, case: ImageCase) -> tuple[dict[str, Timer], dict[str, str]]:
         """Their timers, and why any has none."""
         if not self._with_cudnn:
             return {}, {}

@@ -12,20 +12,23 @@ from typing import Self
 
 import tvmops
 from tvmops import records, schedules, tuning_logs
-from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Kernels, Plan, Timing
-from tvmops.codegen.status import thread_count
-from tvmops.codegen.workers import CompilePool
+from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Contents, Kernels, Timing
 from tvmops.errors import InputError
+from tvmops.graph.layer import Layer
+from tvmops.library.loadable import submit_library
+from tvmops.library.status import thread_count
 from tvmops.ops.fields import integer
 from tvmops.records.log import LogPath, readable_logs
 from tvmops.runtime.devices.runner import runner_program
 from tvmops.schedules import Config
-from tvmops.targets import GpuTarget, Target, api_of, get_target
-from tvmops.testing.case import Case, trial_cases
+from tvmops.targets import Target, api_of, get_target
+from tvmops.testing.case import Case
+from tvmops.testing.cases import trial_cases
+from tvmops.testing.image_case import ImageCase
 from tvmops.testing.rig import Planner
 from tvmops.testing.testers import Tester
+from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel, history_samples
-from tvmops.tuning.layer import Layer
 from tvmops.tuning.search import Search
 
 _MAIN = """\
@@ -48,9 +51,9 @@ class BundleWriter:
         self, target: str | Target, threads: int | None = None, log: LogPath | None = None, cc: str | None = None
     ) -> None:
         self.target = get_target(target)
-        self._threads = 1 if isinstance(self.target, GpuTarget) else thread_count(1 if threads is None else threads)
+        self._threads = self.target.threads(thread_count(1 if threads is None else threads))
         self._log, self._cc, self._pool = log, cc, CompilePool()
-        self._plan = Plan(self.target, self._threads, [], [], uuid.uuid4().hex)
+        self._plan = Contents(self.target, self._threads, [], [], uuid.uuid4().hex)
         self._libraries: dict[str, Future[Path]] = {}
 
     def __enter__(self) -> Self:
@@ -82,13 +85,16 @@ class BundleWriter:
     def bench(self, layers: Sequence[Layer], device_model: str | None = None) -> None:
         for layer in layers:
             config, source = records.choose(layer.op, self.target, self._threads, self._log, device_model)
-            self._plan.timings.append(Timing(layer, self._compile([Case(layer.op)], [config]), source))
+            self._plan.timings.append(Timing(layer, self._compile([ImageCase(layer.op)], [config]), source))
 
-    def _compile(self, cases: Sequence[Case], configs: Sequence[Config]) -> Kernels:
+    def _compile(self, given: Sequence[Case], configs: Sequence[Config]) -> Kernels:
+        cases = [case for case in given if isinstance(case, ImageCase)]
+        if not cases:
+            raise InputError(f"a bundle draws its own data, which it cannot do for a {type(given[0].op).__name__}")
         op, names = cases[0].op, {}
         for config in configs:
             names[config] = name = f"kernels/{len(self._libraries)}.so"
-            self._libraries[name] = self._pool.submit(op, self.target, config, cc=self._cc)
+            self._libraries[name] = submit_library(self._pool, op, self.target, config, cc=self._cc)
         return Kernels(op, names, [(case.seed, case.fill, case.bias is not None) for case in cases])
 
     def write(self, path: str | os.PathLike[str]) -> Path:
@@ -111,7 +117,7 @@ class BundleWriter:
         add(RUNNER_FILE, runner_program(self.target.arch, self._cc, api_of(self.target)))
         for package in (tvmops, schedules, tuning_logs):
             folder = Path(package.__path__[0])
-            for source in folder.rglob("*.py"):
+            for source in (*folder.rglob("*.py"), *folder.rglob("costs/*.toml")):
                 name = f"{package.__name__.replace('.', '/')}/{source.relative_to(folder)}"
                 if name not in archive.NameToInfo:
                     add(name, source)

@@ -6,18 +6,18 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import Activated, Convolution, Operator, Quant
+from tvmops.ops import ActivatedImage, Convolution, ImageOperator, Quant
 from tvmops.tuning.timing import time_calls
 
 
-class Unsupported(InputError):
+class Declined(InputError):
     """A layer that a library does not have."""
 
 
 class Problem(NamedTuple):
     """A layer and its data. Arrays have the operator's own shapes."""
 
-    op: Operator
+    op: ImageOperator
     x: np.ndarray
     weights: np.ndarray | None
     bias: np.ndarray | None
@@ -48,18 +48,18 @@ class Rival(ABC):
         return call_seconds
 
 
-def clamped_operator(op: Operator) -> Activated:
+def clamped_operator(op: ImageOperator) -> ActivatedImage:
     """Refuses what no rival has as a single layer."""
-    if not isinstance(op, Activated):
-        raise Unsupported(f"no {op.kind}")
+    if not isinstance(op, ActivatedImage):
+        raise Declined(f"no {op.kind}")
     if op.dtype != "float32" and not isinstance(op.quant, Quant):
-        raise Unsupported(f"no {'fixed point' if op.quant else op.dtype}")
+        raise Declined(f"no {'fixed point' if op.quant else op.dtype}")
     if op.activation and op.activation.bounds is None:
-        raise Unsupported(f"no fused {op.activation.name}")
+        raise Declined(f"no fused {op.activation.name}")
     return op
 
 
-def real_bounds(op: Activated) -> tuple[float, float]:
+def real_bounds(op: ActivatedImage) -> tuple[float, float]:
     return (op.activation and op.activation.bounds) or (-np.inf, np.inf)
 
 

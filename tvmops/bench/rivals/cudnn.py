@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from tvmops.bench.kernels import compare
-from tvmops.bench.rivals.base import Unsupported, bias_or_zeros, transposed, weights_as
+from tvmops.bench.rivals.base import Declined, bias_or_zeros, transposed, weights_as
 from tvmops.ops import Convolution
 from tvmops.ops.geometry import ceil_div
-from tvmops.testing.case import Case
+from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.timing import Timer, warm_time
 
 # Replaying a graph of so many calls leaves Python's time out. c/cuda.c times tvmops with as many.
@@ -19,7 +19,7 @@ _CALLS = 20
 _CHOOSING_SECONDS = 0.005
 
 
-def cudnn_timers(case: Case) -> dict[str, Timer]:
+def cudnn_timers(case: ImageCase) -> dict[str, Timer]:
     """Each is the best of both layouts, with cuDNN's own autotuning on.
 
     "cudnn" has bias and ReLU, fused or not. "cudnn_tf32" is the same with float32 inputs rounded to ten bits, which is
@@ -27,9 +27,9 @@ def cudnn_timers(case: Case) -> dict[str, Timer]:
     """
     op = case.op
     if not (isinstance(op, Convolution) and op.is_float):
-        raise Unsupported("PyTorch reaches cuDNN only for float convolutions")
+        raise Declined("PyTorch reaches cuDNN only for float convolutions")
     if not torch.cuda.is_available():
-        raise Unsupported("this PyTorch has no CUDA")
+        raise Declined("this PyTorch has no CUDA")
     arrays = transposed(op.input.view(case.input), op.layout, "NCHW"), weights_as(op, case.weights, "OIHW")
     bias = torch.from_numpy(bias_or_zeros(op, case.bias)).cuda()
     # PyTorch pads both sides alike. The larger side gives as many outputs, or one more.
@@ -55,7 +55,7 @@ def _fastest(calls: Iterable[Callable[[], Any]], tf32: bool) -> Timer:
         with contextlib.suppress(RuntimeError):  # cuDNN does not fuse every layer
             timers.append(graph_timer(call))
     if not timers:
-        raise Unsupported("PyTorch cannot run this layer")
+        raise Declined("PyTorch cannot run this layer")
     seconds = compare(timers, _CHOOSING_SECONDS * len(timers))
     return partial(warm_time, timers[seconds.index(min(seconds))])
 

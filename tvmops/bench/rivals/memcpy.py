@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from tvmops.bench.rivals.base import Problem, Rival, Unsupported
+from tvmops.bench.rivals.base import Declined, Problem, Rival
 from tvmops.ops import Im2Col
 
 
@@ -14,7 +14,7 @@ class Memcpy(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
         op = problem.op
         if not isinstance(op, Im2Col):
-            raise Unsupported("im2col only")
+            raise Declined("im2col only")
         self._buffers = np.ones(op.output_shape, op.dtype), np.ones(op.output_shape, op.dtype)
         self._arguments = (self._buffers[0].ctypes.data, self._buffers[1].ctypes.data, self._buffers[0].nbytes)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from tvmops import targets
 from tvmops.bench.rivals.base import (
+    Declined,
     Problem,
     Rival,
-    Unsupported,
     bias_or_zeros,
     clamped_operator,
     real_bounds,
@@ -28,7 +28,7 @@ class Ncnn(Rival):
 
     def __init__(self, problem: Problem, threads: int) -> None:
         if problem.op.dtype != "float32":
-            raise Unsupported("float32 only")
+            raise Declined("float32 only")
         # With pools of the caller's, a result is neither allocated afresh nor copied.
         self._pools = ncnn.PoolAllocator(), ncnn.PoolAllocator()
         self._net = ncnn.Net()
@@ -42,7 +42,7 @@ class Ncnn(Rival):
             Path(folder, "param").write_text(f"7767517\n2 2\nInput in 0 1 x\n{layer}\n")
             Path(folder, "bin").write_bytes(parameters)
             if self._net.load_param(f"{folder}/param") or self._net.load_model(f"{folder}/bin"):
-                raise Unsupported("ncnn declined the layer")
+                raise Declined("ncnn declined the layer")
         self._inputs = [_packed(image) for image in transposed(problem.x, problem.op.layout, "NCHW")]
         self._outputs = [ncnn.Mat() for _ in self._inputs]
         self._shape = problem.op.output._replace(layout="NCHW").shape
@@ -69,7 +69,7 @@ def _describe(problem: Problem) -> tuple[str, bytes]:
     op = clamped_operator(problem.op)
     if not isinstance(op, Convolution):
         if op.activation:
-            raise Unsupported("no clamp after pooling")
+            raise Declined("no clamp after pooling")
         return "Pooling layer 1 1 x y 0=1 4=1", b""
     top, left, bottom, right = op.pads
     fields = {0: op.filters, 4: left, 14: top, 15: right, 16: bottom, 5: 1, 6: math.prod(op.weight_shape)}
@@ -90,7 +90,7 @@ def _describe(problem: Problem) -> tuple[str, bytes]:
 
 def _packed(image: np.ndarray) -> ncnn.Mat:
     """An image with its channels interleaved, as the layer before would leave it."""
-    lanes = targets.get_target("native").lanes
+    lanes = targets.get_target("native").isa.lanes
     pack = next(pack for pack in (16, 8, 4, 1) if pack <= lanes and len(image) % pack == 0)
     return _repacked(ncnn.Mat(image).clone(), pack)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tvmops.bench.rivals.base import Problem, Rival, Unsupported
+from tvmops.bench.rivals.base import Declined, Problem, Rival
 from tvmops.bench.rivals.onnx_model import OnnxLayer
 from tvmops.bench.rivals.quiet import import_onnxruntime
 
@@ -39,7 +39,7 @@ class OnnxRuntime(Rival):
         with self._folder:
             events = _LAYER_EVENT.findall(Path(self._session.end_profiling()).read_text())
         if not events:
-            raise Unsupported("its profile does not show the layer")
+            raise Declined("its profile does not show the layer")
         # Durations are cut to whole microseconds. A mean over those near the 20th percentile restores the fraction.
         durations = np.sort(np.array(events, "float64"))
         return (float(durations[len(events) // 10 : 3 * len(events) // 10 + 1].mean()) + 0.5) * 1e-6

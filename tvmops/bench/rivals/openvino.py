@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from tvmops.bench.rivals.base import Problem, Rival, Unsupported
+from tvmops.bench.rivals.base import Declined, Problem, Rival
 from tvmops.bench.rivals.onnx_model import OnnxLayer
 from tvmops.bench.rivals.quiet import import_openvino
 
@@ -37,7 +37,7 @@ class OpenVino(Rival):
     def kernel_seconds(self, call_seconds: float) -> float:
         nodes = [node for node in self._request.profiling_info if _LAYER_NODE.search(node.node_type)]
         if not nodes:
-            raise Unsupported("its counters do not show the layer")
+            raise Declined("its counters do not show the layer")
         # A counter is a mean over all calls, disturbed ones too, so it is scaled down as far as the whole call is.
         # It is cut to whole microseconds, which takes off half of one on average.
         mean = sum(node.real_time.total_seconds() for node in nodes) + 0.5e-6

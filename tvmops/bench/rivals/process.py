@@ -12,7 +12,7 @@ from collections.abc import Collection
 from multiprocessing import Pipe
 from typing import Any
 
-from tvmops.bench.rivals.base import Unsupported
+from tvmops.bench.rivals.base import Declined
 from tvmops.runtime.devices.base import Closing
 
 _TIMEOUT = 600
@@ -25,7 +25,7 @@ class RivalProcess(Closing):
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Calls a method of `worker.Worker`. Raises Unsupported if the library refuses or fails."""
+        """Calls a method of `worker.Worker`. Raises Declined if the library refuses or fails."""
         process = self._process or self._start()
         try:
             process.send_signal(signal.SIGCONT)
@@ -36,9 +36,9 @@ class RivalProcess(Closing):
             process.send_signal(signal.SIGSTOP)
         except (EOFError, OSError) as error:
             self._stop()
-            raise Unsupported("it crashed or hung") from error
+            raise Declined("it crashed or hung") from error
         if not succeeded:
-            raise Unsupported(answer)
+            raise Declined(answer)
         return answer
 
     def close(self) -> None:

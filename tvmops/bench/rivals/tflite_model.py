@@ -3,17 +3,17 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tvmops.bench.rivals.base import Unsupported, bias_or_zeros, clamped_operator, real_bounds, weights_as
+from tvmops.bench.rivals.base import Declined, bias_or_zeros, clamped_operator, real_bounds, weights_as
 from tvmops.bench.rivals.tflite_writer import TfliteWriter
-from tvmops.ops import Activated, Convolution, Image, Operator, Quant
+from tvmops.ops import ActivatedImage, Convolution, Image, ImageOperator, Quant
 
 _FUSED = {"NONE": None, "RELU": "relu", "RELU6": "relu6", "RELU_N1_TO_1": (-1, 1)}
 
 
-def layer_model(op: Operator, weights: np.ndarray | None, bias: np.ndarray | None) -> bytes:
+def layer_model(op: ImageOperator, weights: np.ndarray | None, bias: np.ndarray | None) -> bytes:
     """A model with the operator's geometry, quantization and clamp. Its input and output are dense NHWC.
 
-    Raises Unsupported for a layer that the format cannot state. The rounding mode is the interpreter's own.
+    Raises Declined for a layer that the format cannot state. The rounding mode is the interpreter's own.
     """
     op = clamped_operator(op)
     graph = _Graph(op)
@@ -22,7 +22,7 @@ def layer_model(op: Operator, weights: np.ndarray | None, bias: np.ndarray | Non
     if isinstance(op, Convolution):
         _add_convolution(graph, op, weights, bias, source, result)
     elif _fused_activation(op) != schema.ActivationFunctionType.NONE:
-        raise Unsupported("no clamp after a mean")
+        raise Declined("no clamp after a mean")
     else:
         axes = graph.constant(np.array([1, 2], "int32"))
         graph.operator("MEAN", [source, axes], result, schema.ReducerOptionsT(keepDims=True))
@@ -30,7 +30,7 @@ def layer_model(op: Operator, weights: np.ndarray | None, bias: np.ndarray | Non
 
 
 class _Graph(TfliteWriter):
-    def __init__(self, op: Operator) -> None:
+    def __init__(self, op: ImageOperator) -> None:
         super().__init__()
         self._op = op
 
@@ -61,7 +61,7 @@ def _add_convolution(
     if isinstance(op.quant, Quant):
         scales = np.array(op.quant.weight_scale, "float32", ndmin=1)
         if op.weight_dtype or (len(scales) > 1 if op.dtype == "uint8" else op.quant.weight_zero_point):
-            raise Unsupported("weights must be int8 with zero point 0, or uint8 with one scale, like the input")
+            raise Declined("weights must be int8 with zero point 0, or uint8 with one scale, like the input")
         bias_scales, zero_point = scales * np.float32(op.quant.input_scale), op.quant.weight_zero_point
     filters = graph.constant(weights_as(op, weights, axes), scales, zero_point, axes.index("O"))
     graph.operator(name, [source, filters, graph.constant(bias_or_zeros(op, bias), bias_scales)], result, options)
@@ -76,12 +76,12 @@ def _add_padding(graph: _Graph, op: Convolution, source: int) -> int:
     return padded
 
 
-def _fused_activation(op: Activated) -> int:
-    def bounds(op: Activated) -> tuple[float, float]:
+def _fused_activation(op: ActivatedImage) -> int:
+    def bounds(op: ActivatedImage) -> tuple[float, float]:
         return real_bounds(op) if op.is_float else op.integer_bounds
 
     unclamped = op.replace(quant=op.quant.replace(qmin=None, qmax=None)) if op.quant else op
     for name, activation in _FUSED.items():
         if bounds(unclamped.replace(activation=activation)) == bounds(op):
             return getattr(schema.ActivationFunctionType, name)
-    raise Unsupported(f"no fused clamp to {bounds(op)}")
+    raise Declined(f"no fused clamp to {bounds(op)}")

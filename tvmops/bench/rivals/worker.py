@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmops.bench.rivals import LIBRARIES
 from tvmops.bench.rivals.base import Problem
-from tvmops.ops import Conv2d, Im2Col, Operator
+from tvmops.ops import Conv2d, Im2Col, ImageOperator
 from tvmops.tuning.timing import time_in_turns, warm_time
 
 
@@ -47,7 +47,7 @@ class Worker:
         return max(seconds - overhead, seconds / 10)
 
 
-def _smallest_like(op: Operator) -> Problem:
+def _smallest_like(op: ImageOperator) -> Problem:
     one = np.ones((1, 1, 1, 1), "float32")
     if isinstance(op, Im2Col):
         return Problem(Im2Col(one.shape, kernel=1), one, None, None)

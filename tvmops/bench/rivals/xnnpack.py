@@ -3,7 +3,7 @@
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tvmops.bench.rivals.base import Problem, Rival, Unsupported, transposed
+from tvmops.bench.rivals.base import Declined, Problem, Rival, transposed
 from tvmops.bench.rivals.tflite_model import layer_model
 
 
@@ -15,7 +15,7 @@ class Xnnpack(Rival):
         self._interpreter = Interpreter(model_content=layer_model(op, weights, bias), num_threads=threads)
         self._interpreter.allocate_tensors()
         if not any(node["op_name"] == "DELEGATE" for node in self._interpreter._get_ops_details()):
-            raise Unsupported("XNNPACK declined the layer")
+            raise Declined("XNNPACK declined the layer")
         self._interpreter.set_tensor(
             self._interpreter.get_input_details()[0]["index"], transposed(x, op.layout, "NHWC")
         )

@@ -1,6 +1,5 @@
 """The machines that run kernels."""
 
-from tvmops.codegen.toolchain import Compiler
 from tvmops.errors import DeviceError
 from tvmops.ops.fields import refuse
 from tvmops.runtime.devices.base import Device, LoadedKernel
@@ -10,6 +9,7 @@ from tvmops.runtime.devices.rpc import RpcDevice
 from tvmops.runtime.devices.runner import RunnerDevice
 from tvmops.runtime.devices.ssh import SshDevice
 from tvmops.targets import Target, api_of, get_target, is_native
+from tvmops.toolchain.compilers import Compiler
 
 __all__ = ["Device", "LoadedKernel", "open_device"]
 

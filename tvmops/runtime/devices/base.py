@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from tvmops.errors import DeviceError
-from tvmops.targets import GpuTarget, Target, api_of, get_target, is_native
+from tvmops.targets import Target, api_of, get_target, is_native
+from tvmops.targets.gpu_presets import driven_by
 
 
 class Closing(ABC):
@@ -69,7 +70,7 @@ class Device(Closing):
         if str(target).lower() != "native" and api_of(target) != api_of(self.target):
             raise DeviceError(f"the device {self.model!r} was opened for {self.target}, and cannot run {target}")
         wanted = self.target if is_native(target) else get_target(target)
-        return wanted.driven_by(self.target.arch) if isinstance(wanted, GpuTarget) else wanted
+        return driven_by(wanted, self.target.arch)
 
     def replicas(self) -> "list[Device]":
         """This device, then the other free boards of the same model if it belongs to a farm.

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from tvmops.codegen.toolchain import GNU_TRIPLES, Compiler
 from tvmops.errors import DeviceError, ToolError
 from tvmops.runtime.devices.process import ProcessLink
 from tvmops.runtime.devices.runner import RunnerDevice
@@ -14,6 +13,7 @@ from tvmops.targets.cpu import Architecture
 from tvmops.targets.detect import Machine
 from tvmops.targets.gpu import Api
 from tvmops.targets.host import host_architecture
+from tvmops.toolchain.compilers import GNU_TRIPLES, Compiler
 
 _EMULATORS = {"x86_64": "qemu-x86_64", "aarch64": "qemu-aarch64", "armv7": "qemu-arm"}
 _LIBC_PACKAGES = {"x86_64": "libc6-amd64-cross", "aarch64": "libc6-arm64-cross", "armv7": "libc6-armhf-cross"}
@@ -56,14 +56,15 @@ class QemuDevice(RunnerDevice):
 
     def _identify(self, arch: Architecture) -> Machine:
         # Its /proc/cpuinfo is the host's.
-        return Machine(f"qemu ({self.target})", self.target, self.target.features)
+        return Machine(f"qemu ({self.target})", self.target, self.target.isa.features)
 
 
 def emulator_command(target: Target) -> list[str]:
     """What to put before a program's name to run it on an emulated `target`."""
     likes = {cpu: get_target(name) for cpu, name in _EMULATED_CPUS.items()}
     cpu = next(
-        (cpu for cpu, like in likes.items() if like.arch == target.arch and target.features <= like.features), ""
+        (cpu for cpu, like in likes.items() if like.arch == target.arch and target.isa.features <= like.isa.features),
+        "",
     )
     if not cpu:
         raise DeviceError(f"qemu emulates neither AVX-512 nor AVX-VNNI, so {target} needs a real machine")

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.codegen.status import Status
 from tvmops.errors import DeviceError, KernelCrash
+from tvmops.library.status import Status
 from tvmops.runtime.devices.base import Closing
 
 REQUEST = struct.Struct("<9q")  # command, kernel, timeout in ms, three arguments, the sizes of three parts

@@ -7,16 +7,16 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from tvmops.codegen.library import build_support
-from tvmops.codegen.toolchain import Compiler, find_toolchain
-from tvmops.codegen.tvm_module import ffi_include_flag
 from tvmops.errors import DeviceError
+from tvmops.library.loadable import build_support
+from tvmops.library.packages import ffi_include_flag
 from tvmops.ops.fields import refuse
 from tvmops.runtime.devices.base import Device
 from tvmops.runtime.devices.process import ProcessLink
 from tvmops.runtime.devices.runner import REBOOT_SECONDS, RunnerDevice
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.host import ELF_HEADER_BYTES
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
 # What the relay says once it holds a board: the start of its /bin/sh, and how many other boards are free.
 GREETING = struct.Struct(f"<{ELF_HEADER_BYTES}sq")
@@ -46,7 +46,7 @@ class RpcDevice(RunnerDevice):
         shell, self._free = GREETING.unpack(link.receive(GREETING.size, _START_SECONDS + self._queue_seconds))
         self._queue_seconds = 0  # from now on, `patience` says how long to wait
         arch = self._architecture_of(shell)
-        bridge = build_support(find_toolchain(arch, self._cc), "rpc_bridge.c", ffi_include_flag())
+        bridge = build_support(find_toolchain(arch, self._cc), ["runner/rpc_bridge.c"], ffi_include_flag())
         link.send(memoryview(json.dumps([str(bridge), str(self._runner_for(arch))]).encode() + b"\n"))
         return arch
 

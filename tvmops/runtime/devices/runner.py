@@ -9,10 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from tvmops.codegen.library import build_support
-from tvmops.codegen.status import Status, thread_count
-from tvmops.codegen.toolchain import Compiler, find_toolchain
 from tvmops.errors import CheckError, DeviceError, InputError, KernelCrash
+from tvmops.library.loadable import build_support
+from tvmops.library.status import Status, thread_count
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.runtime.devices.protocol import (
@@ -26,12 +25,14 @@ from tvmops.runtime.devices.protocol import (
     exchange,
     read_reply,
 )
-from tvmops.targets import GpuTarget, Target
+from tvmops.targets import Target
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.detect import Machine, detect
-from tvmops.targets.gpu import Api, Description, can_launch, target_for
+from tvmops.targets.gpu import Api, Description, can_launch
 from tvmops.targets.gpu_host import DRIVERS, INSTALL, text_of
+from tvmops.targets.gpu_presets import target_for
 from tvmops.targets.host import elf_architecture
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
 Result = TypeVar("Result")
 REBOOT_SECONDS = 180.0
@@ -39,7 +40,8 @@ _LOAD_SECONDS = 600
 
 
 def runner_program(arch: Architecture, cc: Compiler, api: Api | None) -> Path:
-    return build_support(find_toolchain(arch, cc), "gpu_runner.c" if api else "runner.c", is_program=True, api=api)
+    sources = ["systems/linux.c", *(["gpu/runtime.c", "runner/gpu_runner.c"] if api else ["runner/runner.c"])]
+    return build_support(find_toolchain(arch, cc), sources, is_program=True, api=api)
 
 
 class RunnerDevice(Device):
@@ -89,7 +91,7 @@ class RunnerDevice(Device):
         return DeviceError(f"{self.name} has no {api} device: {INSTALL[api]}")
 
     def can_run(self, target: Target) -> bool:
-        if isinstance(target, GpuTarget):
+        if target.api:
             return self._gpu is not None and can_launch(self._gpu, target.gpu)
         return self._gpu is None and self.machine.can_run(target)
 

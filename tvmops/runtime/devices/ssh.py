@@ -5,7 +5,6 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
-from tvmops.codegen.toolchain import Compiler
 from tvmops.errors import ToolError
 from tvmops.ops.fields import refuse
 from tvmops.runtime.devices.process import ProcessLink
@@ -14,6 +13,7 @@ from tvmops.runtime.devices.runner import REBOOT_SECONDS, RunnerDevice
 from tvmops.targets.cpu import Architecture
 from tvmops.targets.gpu import Api
 from tvmops.targets.host import ELF_HEADER_BYTES
+from tvmops.toolchain.compilers import Compiler
 
 # Neither the user nor the host may start with a dash, which ssh would take for an option.
 _ADDRESS = re.compile(r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>[0-9]{1,5}))?/?")

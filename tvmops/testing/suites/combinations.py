@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tvmops.ops.activation import PARAMETERS
-from tvmops.ops.base import LAYOUTS
-from tvmops.ops.convolution import WEIGHT_LAYOUTS
+from tvmops.ops.convolution.spec import WEIGHT_LAYOUTS
+from tvmops.ops.functions import UNARY
+from tvmops.ops.image import LAYOUTS
 from tvmops.ops.quantization import ROUNDINGS
 from tvmops.testing.suites.cover import cover
 from tvmops.testing.suites.parts import FORMATS, Fields, convolution, label
@@ -41,7 +41,7 @@ _SIZE: Fields = {"size": (10, 21)}
 def cases(nightly: bool) -> Iterator[Tester]:
     yield from _features(3 if nightly else 2)
     strength = 2 if nightly else 1
-    activations = [name for name in PARAMETERS if name != "identity"]
+    activations = [name for name in UNARY if name != "identity"]
     for row in cover(strength, activation=activations, format=("f32", "f16"), layer=_LAYERS):
         yield convolution(label(row), **_SIZE | _LAYERS[row.pop("layer")], **row)
     for row in cover(1, activation=activations[:: 1 if nightly else 4], dtype=("float32", "float16"), layout=LAYOUTS):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tvmops.ops import FixedPoint, Im2Col, Quant
-from tvmops.ops.base import LAYOUTS
+from tvmops.ops.image import LAYOUTS
 from tvmops.testing.suites.cover import cover
 from tvmops.testing.suites.parts import Fields, image, label
 from tvmops.testing.testers import Im2ColTester, Tester

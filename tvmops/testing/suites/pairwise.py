@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tvmops.ops import Activated, Convolution, Quant, Windowed
+from tvmops.ops import ActivatedImage, Convolution, ImageOperator, Quant, Windowed
 from tvmops.testing.testers import Tester
 
 
@@ -20,6 +20,7 @@ def pairwise(testers: Sequence[Tester]) -> list[Tester]:
 
 def _traits(tester: Tester) -> dict[str, object]:
     op = tester.op
+    assert isinstance(op, ImageOperator)
     traits: dict[str, object] = {
         "tester": type(tester).__name__,
         "kind": op.kind,
@@ -31,7 +32,7 @@ def _traits(tester: Tester) -> dict[str, object]:
     }
     if isinstance(op.quant, Quant):
         traits["rounding"] = op.quant.rounding
-    if isinstance(op, Activated):
+    if isinstance(op, ActivatedImage):
         is_clamped = (tester.qmin, tester.qmax) != (0, 255) or (op.activation and op.activation.bounds)
         traits["activation"] = "clamp" if is_clamped else "curve" if op.activation else None
     if isinstance(op, Windowed):

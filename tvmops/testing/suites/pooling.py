@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvmops.ops import GlobalAvgPool
-from tvmops.ops.base import LAYOUTS
+from tvmops.ops.image import LAYOUTS
 from tvmops.ops.quantization import ROUNDINGS
 from tvmops.testing.suites.cover import cover
 from tvmops.testing.suites.parts import TWO_IMAGES, VARIATIONS, Fields, image, label, take_tester_options

@@ -1,0 +1,125 @@
+"""The schedule of channelwise convolution. `spaces.channelwise` explains its knobs."""
+
+import itertools
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from tvm import te, tirx
+
+from tvmops.definition.primitives import Expr, select
+from tvmops.ops import Convolution, Sweep
+from tvmops.ops.geometry import Extent
+from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace, tile_kinds
+from tvmops.schedules.cpu.channelwise.tile import channel_at, finish_channels, pair_sums, row_sums, tap_at
+from tvmops.schedules.cpu.direct.space import ORDERS
+from tvmops.schedules.cpu.direct.tile import FilterTile
+from tvmops.schedules.cpu.layouts import working_in
+from tvmops.schedules.cpu.readers import Edges
+from tvmops.schedules.cpu.space import pixel_blocks
+from tvmops.schedules.space import Knobs
+from tvmops.schedules.tile.arithmetic import arithmetic_for
+from tvmops.schedules.tile.filters import pack_tiles, prepare_filters
+from tvmops.schedules.tile.nests import Skew, registers
+from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.staging import StoredImage
+from tvmops.schedules.tile.tiling import Tiles
+
+
+def build(program: Program, space: ChannelwiseSpace, knobs: Knobs) -> None:
+    with working_in("NHWC", program) as (source, result):
+        _Channelwise(program, space, knobs, source, result).build()
+
+
+class _Side(NamedTuple):
+    """One axis of the tiles for which `condition` holds. Offsets outside `reachable` are known to be padding."""
+
+    condition: Expr
+    first: Extent
+    outputs: int
+    edges: Edges
+    reachable: range
+
+    def may_read(self, offset: Expr) -> Expr:
+        return te.all(tirx.convert(offset) >= self.reachable.start, tirx.convert(offset) < self.reachable.stop)
+
+
+class _Channelwise:
+    """A task is a block of channels, over a block of one image's rows and columns."""
+
+    def __init__(
+        self, program: Program, space: ChannelwiseSpace, knobs: Knobs, source: StoredImage, result: StoredImage
+    ) -> None:
+        assert isinstance(program.op, Convolution)
+        op = self.op = program.op
+        self.program, self.space, self.knobs, self.source, self.result = program, space, knobs, source, result
+        self.arithmetic, self.tiles = arithmetic_for(op, space.format), space.filter_tiles
+        self.sweeps = op.sweeps_for(program.input)
+        own = space.covers(knobs)
+        self.covers = [program.tiles(axis.outputs, tiles.size) for axis, tiles in zip(self.sweeps, own, strict=True)]
+        rows, columns = pixel_blocks(knobs, own, self.covers)
+        blocks = {"filter": space.filter_blocks(knobs), "row": rows, "tile": columns}
+        stage = self.stage = program.stage("convolve", source.image.batch, *(each.number for each in blocks.values()))
+        self.n, *position = stage.position
+        self.ranges = {name: stage.share(blocks[name], block) for name, block in zip(blocks, position, strict=True)}
+
+    def _channel(self, tile: Expr, lane: Expr) -> Expr:
+        return self.tiles.first_channel(tile) + channel_at(self.space.format.depth, self.tiles.lanes, lane)
+
+    def build(self) -> None:
+        program, op, stage, tiles, arithmetic = self.program, self.op, self.stage, self.tiles, self.arithmetic
+        lanes, reduction = tiles.lanes, Reduction(1, 1, op.reduction, arithmetic.format)
+        # The table has each tile's channels apart, in the order of its lanes.
+        columns = tiles.number * lanes
+        filters, table = prepare_filters(program, arithmetic, columns, lambda k: self._channel(k // lanes, k % lanes))
+
+        def weight(tile: Expr, _row: Expr, _run: Expr, position: Expr, _vector: Expr, lane: Expr) -> Expr:
+            return filters.weight(self._channel(tile, lane), *tap_at(op, reduction.depth, position), 0)
+
+        weights = pack_tiles(program, arithmetic, tiles.shape, reduction, weight)
+        sweeps, covers = list(map(stage.let_all, self.sweeps)), list(map(stage.let_all, self.covers))
+        # Loops over channels go inside the choice of a kind of tile, where the order allows.
+        *outer, inner = ORDERS[self.knobs["order"]]
+        outer += [inner] * (inner != "filter")
+        with ExitStack() as loops:
+            at = {name: loops.enter_context(stage.loop(*self.ranges[name])) for name in outer}
+            sides = map(self._sides, range(2), sweeps, covers, (at["row"], at["tile"]))
+            for down, across in itertools.product(*sides):
+                count, first = (1, at["filter"]) if "filter" in at else self.ranges["filter"]
+                with stage.when(te.all(down.condition, across.condition)), stage.loop(count, first) as number:
+                    column = stage.let(number * lanes)
+                    self._convolve(
+                        FilterTile(arithmetic, tiles, reduction, weights, table, number, column), down, across
+                    )
+
+    def _sides(self, axis: int, sweep: Sweep, cover: Tiles, tile: Extent) -> list[_Side]:
+        stage, span = self.stage, sweep.span(cover.size)
+        if self.program.shape or not self.knobs["peeled"]:
+            first = stage.let(cover.start(tile))
+            edges = Edges.of(self.program, stage, axis, sweep, first, cover.size)
+            return [_Side(tirx.convert(True), first, cover.size, edges, range(span))]
+        first, tile = stage.let(tile * cover.size), tirx.convert(tile)
+        unchecked = Edges(sweep.size, stage.let(sweep.position(first, 0)), (0, span))
+        return [
+            _Side(te.all(tile >= kind.tiles.start, tile < kind.tiles.stop), first, kind.outputs, unchecked, kind.inside)
+            for kind in tile_kinds(sweep, cover.size)
+        ]
+
+    def _convolve(self, tile: FilterTile, down: _Side, across: _Side) -> None:
+        stage, (source, image), (result, output) = self.stage, self.source, self.result
+        channel, conversion = stage.let(self.tiles.first_channel(tile.number)), self.arithmetic.conversion
+        corner = stage.let(image.offset(self.n, down.edges.first, across.edges.first, channel))
+        origin = stage.let(output.offset(self.n, down.first, across.first, channel))
+
+        def is_input(line: Expr, column: Expr) -> Expr:
+            return te.all(down.may_read(line), across.may_read(column))
+
+        def read(line: Expr, column: Expr, lane: Expr) -> Expr:
+            dy, dx = down.edges.inward(line), across.edges.inward(column)
+            value = conversion(source[corner + image.offset(0, line + dy, column + dx, lane)])
+            return select(te.all((dy | dx) == 0, is_input(line, column)), value, conversion.padding)
+
+        shape = (down.outputs, across.outputs, self.tiles.lanes)
+        sums = row_sums(tile, shape, read, is_input) if self.op.is_float else pair_sums(tile, shape, read)
+        stored = finish_channels(tile, sums, result, lambda row, pixel: origin + output.offset(0, row, pixel, 0))
+        stage.emit(stored, registers(order=("line", "pixel", "tap", "row"), skew=Skew("pixel", self.sweeps[1])))

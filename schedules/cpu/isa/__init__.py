@@ -1,0 +1,1 @@
+"""The instructions that stand for primitives, for each instruction set."""

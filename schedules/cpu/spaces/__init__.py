@@ -1,1 +1,0 @@
-"""The legal configs of each CPU algorithm, and what each is expected to cost. Nothing here imports TVM."""

@@ -1,0 +1,246 @@
+"""The generic CPU schedule. `space.py` explains its knobs.
+
+Each formula is a stage of its own, except where its readers take it row by row, as a normalization takes its
+statistics. It is then computed inside their stage, a few rows at a time, while those rows are in the cache.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvmops.definition.primitives import Expr, dtype_of, extents_of
+from tvmops.ops.geometry import Extent, ceil_div, with_extent
+from tvmops.schedules.cpu.space import TASK_ELEMENTS
+from tvmops.schedules.generic.access import Line
+from tvmops.schedules.generic.cpu.space import GenericCpuSpace
+from tvmops.schedules.generic.cpu.tiling import Tiler, Tiling
+from tvmops.schedules.generic.emitter import Array, Emitter, Point, Side
+from tvmops.schedules.generic.formula import Axis, Formula, Reduction, reads_in, reductions_in
+from tvmops.schedules.generic.storage import Storage, formulas_and_storage, inner_tensor, is_static, order_like_reads
+from tvmops.schedules.space import Knobs
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.tiling import Blocks, Tiles, power_of_two_below
+
+# Short rows are taken in larger numbers, up to so many elements.
+_BLOCK_ELEMENTS = 512
+
+
+class _Group(NamedTuple):
+    """Formulas that run in one stage. The last is stored whole, and the others for one block of its rows."""
+
+    formulas: list[Formula]
+    # For each formula, the places in its tensors of the axes that all have in common, from the slowest.
+    common: list[list[int]]
+
+
+def build(program: Program, space: GenericCpuSpace, knobs: Knobs) -> None:
+    formulas, storage = formulas_and_storage(program)
+    orders: dict[Any, Sequence[int]] = {}
+    for formula in formulas:
+        first = formula.tensors[0]
+        is_placed = first in storage and is_static(storage[first].view)
+        orders[first.op] = storage[first].view.order if is_placed else order_like_reads(formula, storage)
+    for group in _groups(formulas, orders):
+        root = group.formulas[-1]
+        for tensor in root.tensors:
+            if tensor not in storage:
+                storage[tensor] = inner_tensor(
+                    program, "shared", tensor, extents_of(tensor), orders[root.tensors[0].op]
+                )
+        if len(group.formulas) == 1:
+            _single_stage(program, storage, root, _ordered(root, orders), knobs)
+        else:
+            _stage_by_rows(program, storage, group, orders, knobs)
+
+
+def _ordered(formula: Formula, orders: Mapping[Any, Sequence[int]]) -> list[Axis]:
+    return [formula.axes[place] for place in orders[formula.tensors[0].op] if place in formula.axes]
+
+
+def _groups(formulas: Sequence[Formula], orders: Mapping[Any, Sequence[int]]) -> list[_Group]:
+    """In the order in which they must run."""
+    groups: list[_Group] = []
+    for formula in reversed(formulas):
+        reads = [
+            (group, number, read)
+            for group in groups
+            for number, reader in enumerate(group.formulas)
+            for read in reads_in(reader.statements)
+            if read.tensor.op.same_as(formula.tensors[0].op)
+        ]
+        group = reads[0][0] if reads and all(other is reads[0][0] for other, _, _ in reads) else None
+        carried: dict[int, int] = {}
+        for column in range(len(group.common[0]) if group else 0):
+            # The places at which every read of the tensor has this common axis itself.
+            places = set(formula.axes)
+            for own, number, read in reads:
+                axis = own.formulas[number].axes[own.common[number][column]]
+                places &= {place for place, index in enumerate(read.indices) if index.same_as(axis.var)}
+            carried |= {column: min(places)} if places else {}
+        if group and carried:
+            group.common[:] = [list(carried.values()), *([places[c] for c in carried] for places in group.common)]
+            group.formulas.insert(0, formula)
+        else:
+            static = [place for place, axis in formula.axes.items() if isinstance(axis.extent, int)]
+            slower = [place for place in orders[formula.tensors[0].op] if place in formula.axes][:-1]
+            groups.append(_Group([formula], [[place for place in slower if len(static) == len(formula.axes)]]))
+    return groups[::-1]
+
+
+class _Tasks:
+    """A stage whose tasks share the points of some axes, then tiles of rows, then the runs of a line."""
+
+    def __init__(
+        self, program: Program, outer: Line, rows: Tiles, tasks: int, columns: int = 1, most_parts: int = 1
+    ) -> None:
+        def limit(units: Extent, wanted: int) -> int:
+            return ceil_div(units, wanted) if isinstance(units, int) else 4
+
+        def left(wanted: int, blocks: Blocks) -> int:
+            return ceil_div(wanted, blocks.number) if isinstance(blocks.number, int) else 1
+
+        self._outer, self._rows, columns = outer, rows, min(columns, most_parts)
+        tasks = ceil_div(tasks, columns)
+        self._outer_blocks = Blocks(outer.length, limit(outer.length, tasks))
+        self._row_blocks = rows.blocks(limit(rows.number, tasks := left(tasks, self._outer_blocks)))
+        self.parts = min(left(tasks, self._row_blocks) * columns, most_parts)
+        self.stage = program.stage("generic", self._outer_blocks.number, self.parts, self._row_blocks.number)
+        self.part = self.stage.position[1]
+
+    @contextmanager
+    def loops(self) -> Iterator[tuple[dict[str, Extent], Extent]]:
+        """The outer axes' values, and the first row."""
+        stage, (outer_block, _, row_block) = self.stage, self.stage.position
+        with stage.loop(*stage.share(self._outer_blocks, outer_block)) as point:
+            scalars = {name: stage.let(value) for name, value in self._outer.coordinates(point).items()}
+            with stage.loop(*stage.share(self._row_blocks, row_block)) as tile:
+                yield scalars, stage.let(self._rows.start(tile))
+
+
+def _single_stage(program: Program, storage: Storage, formula: Formula, axes: Sequence[Axis], knobs: Knobs) -> None:
+    tiling = Tiler(program, storage, formula, knobs).tiling(axes)
+    rows = program.tiles(tiling.row_axis.length, tiling.rows)
+    most_parts = max(run.tiles if isinstance(run.tiles, int) else 1 for run in tiling.runs)
+    tasks = _Tasks(program, Line(tuple(tiling.outer)), rows, _task_count(formula, knobs), knobs["columns"], most_parts)
+    with tasks.loops() as (scalars, first_row):
+        emitter = _CpuEmitter(program, tasks.stage, storage, formula, (), scalars, along=tiling.along)
+        _emit_line(emitter, tiling, Side(tiling.row_axis, first_row, rows.size), {}, tasks.part, tasks.parts)
+
+
+def _task_count(formula: Formula, knobs: Knobs) -> int:
+    """A small stage of a large operator has few tasks."""
+    reduced = [Line(reduction.axes).length for reduction in reductions_in(formula.statements)]
+    steps = Line(tuple(formula.axes.values())).length * sum(reduced, 1)
+    return min(knobs["tasks"], ceil_div(steps, TASK_ELEMENTS // 4)) if isinstance(steps, int) else knobs["tasks"]
+
+
+def _stage_by_rows(
+    program: Program, storage: Storage, group: _Group, orders: Mapping[Any, Sequence[int]], knobs: Knobs
+) -> None:
+    root = group.formulas[-1]
+    *outer, last = (root.axes[place] for place in group.common[-1])
+    row_elements = math.prod(axis.extent for place, axis in root.axes.items() if place not in group.common[-1])
+    rows = program.tiles(last.extent, max(knobs["rows"], power_of_two_below(ceil_div(_BLOCK_ELEMENTS, row_elements))))
+    tasks = _Tasks(program, Line(tuple(outer)), rows, knobs["tasks"])
+    stage = tasks.stage
+    with tasks.loops() as (scalars, first_row):
+        for formula, (*places, row_place) in zip(group.formulas, group.common, strict=True):
+            for tensor in formula.tensors if formula is not root else ():
+                shape = [1 if place in places else n for place, n in enumerate(extents_of(tensor))]
+                stored = inner_tensor(
+                    program, "scratch", tensor, with_extent(shape, row_place, rows.size), orders[formula.tensors[0].op]
+                )
+                strides = tuple(0 if place in places else stride for place, stride in enumerate(stored.view.strides))
+                storage[tensor] = stored._replace(
+                    view=stored.view._replace(strides=strides, offset=-first_row * strides[row_place])
+                )
+            fixed = {formula.axes[place].name: scalars[axis.name] for place, axis in zip(places, outer, strict=True)}
+            piece = formula.axes[row_place]._replace(extent=rows.size)
+            axes = [piece if axis.name == piece.name else axis for axis in _ordered(formula, orders)]
+            tiling = Tiler(program, storage, formula, knobs).tiling(
+                [a for a in axes if a.name not in fixed], [piece.name]
+            )
+            origins, own_rows = (
+                {piece.name: first_row},
+                Tiles(tiling.row_axis.length, min(tiling.rows, tiling.row_axis.length)),
+            )
+            with ExitStack() as loops:
+                for axis in tiling.outer:
+                    fixed[axis.name] = loops.enter_context(stage.loop(axis.extent, origins.get(axis.name, 0)))
+                first = own_rows.start(loops.enter_context(stage.loop(own_rows.number))) + _origin(
+                    tiling.row_axis, origins
+                )
+                emitter = _CpuEmitter(program, stage, storage, formula, (), fixed, along=tiling.along)
+                _emit_line(emitter, tiling, Side(tiling.row_axis, stage.let(first), own_rows.size), origins)
+
+
+def _origin(line: Line, origins: Mapping[str, Extent]) -> Extent:
+    return sum(origins.get(name, 0) for name in line.names)
+
+
+def _emit_line(
+    emitter: "_CpuEmitter", tiling: Tiling, rows: Side, origins: Mapping[str, Extent], part: Extent = 0, parts: int = 1
+) -> None:
+    """One of so many parts of each run. The last part has the last tiles of all runs, which may overlap."""
+    stage = emitter.stage
+    for run in tiling.runs:
+        size = run.vectors * tiling.lanes
+        starts = run.first + size * np.arange(run.tiles) if tiling.is_patterned else None
+        begin, end = (
+            stage.let(bound * (run.tiles // parts) + bound * (run.tiles % parts) // parts) for bound in (part, part + 1)
+        )
+        with stage.loop(stage.let(end - begin), begin) as number:
+            first = stage.let(_origin(tiling.line, origins) + run.first + number * size)
+            side = Side(tiling.line, first, run.vectors, tiling.lanes, starts, number)
+            tile = dataclasses.replace(emitter, sides=(rows, side), arrays={})
+            tile.run(tile.formula.statements)
+            tile.store()
+
+
+@dataclass
+class _CpuEmitter(Emitter):
+    along: Mapping[str, tuple[Line, int]] = field(default_factory=dict)
+
+    def reduce(self, reduction: Reduction) -> None:
+        if reduction.totals[0].name not in self.along:
+            return super().reduce(reduction)
+        line, lanes = self.along[reduction.totals[0].name]
+        results = list(map(self.new_array, reduction.totals))
+
+        def with_lanes(side: Side, totals: Sequence[Array], **changes: Any) -> tuple[_CpuEmitter, list[Array]]:
+            """The same memory, with `side` as its vectors."""
+            inner = dataclasses.replace(self, sides=(*self.sides, side), **changes)
+            return inner, [Array(total.buffer, (*results[0].sides, side)) for total in totals]
+
+        def new_totals(side: Side) -> list[Array]:
+            return [self.temporary(dtype_of(total), (*results[0].sides, side)) for total in reduction.totals]
+
+        inner, totals = with_lanes(side := Side(line, 0, 1, lanes), new_totals(side))
+        inner.start(totals, reduction)
+        with ExitStack() as loops:
+            others = (axis for axis in reduction.axes if axis.name not in line.names)
+            scalars = self.scalars | {axis.name: loops.enter_context(self.stage.loop(axis.extent)) for axis in others}
+            with self.stage.loop(line.length // lanes) as number:
+                inner, own = with_lanes(Side(line, self.stage.let(number * lanes), 1, lanes), totals, scalars=scalars)
+                inner.accumulate(own, reduction)
+            if fresh := line.length % lanes:
+                # The last vector overlaps its neighbour, and only its fresh lanes count.
+                inner, own = with_lanes(last := Side(line, line.length - lanes, 1, lanes), totals, scalars=scalars)
+                inner.accumulate(own, reduction, lambda point: point[last] >= lanes - fresh)
+        while lanes := lanes // 2:
+            inner, halves = with_lanes(half := Side(line, 0, 1, lanes), new_totals(half))
+            low, high = (partial(_half_of, totals, half, offset) for offset in (0, lanes))
+            inner.combine(halves, reduction, low, high)
+            totals = halves
+        for result, total in zip(results, totals, strict=True):
+            self.assign(result, Array(total.buffer, result.sides).at)
+
+
+def _half_of(totals: Sequence[Array], half: Side, offset: int, point: Point) -> list[Expr]:
+    return [total.at(point | {total.sides[-1]: point[half] + offset}) for total in totals]

@@ -1,0 +1,1 @@
+"""The vocabulary that schedules are written in: programs, stages, tiles, number formats and packing."""

@@ -1,0 +1,1 @@
+"""Lowers programs to object code through LLVM."""

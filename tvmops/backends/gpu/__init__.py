@@ -1,0 +1,1 @@
+"""What OpenCL and CUDA share."""

@@ -1,0 +1,128 @@
+"""What OpenCL contributes: vector types throughout, loads that need no alignment, and images."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvmops.backends.gpu.rewrites import c_type, lower_primitives
+from tvmops.definition.primitives import Expr, dtype_of, lanes_in, retyped
+from tvmops.schedules.gpu.stage import GpuStage
+from tvmops.targets.gpu import Gpu
+
+# vload_half and vstore_half are core functions, which work without cl_khr_fp16.
+_HALVES = """\
+float{n} from_half{n}(ushort{n} bits) {{ return vload_half{n}(0, (const half *)&bits); }}
+ushort{n} to_half{n}(float{n} x) {{ ushort{n} bits; vstore_half{n}_rte(x, 0, (half *)&bits); return bits; }}
+"""
+_IMAGES = """\
+__constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+#define read_texels4(image, x, y) read_imagef(image, exact, (int2)(x, y))
+#define read_texels8(image, x, y) (float8)(read_texels4(image, x, y), read_texels4(image, (x) + 1, y))
+"""
+
+
+def _width(value: Expr) -> str:
+    return dtype_of(value).partition("x")[2]
+
+
+def _saturating_add(*terms: Expr) -> Expr:
+    # C promotes a scalar short to int, which would change the overload.
+    dtype = dtype_of(terms[0])
+    return tirx.call_pure_extern(
+        dtype, "add_sat", *(tirx.call_pure_extern(dtype, f"({c_type(dtype)})", t) for t in terms)
+    )
+
+
+_INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
+    "from_half": lambda bits: tirx.call_pure_extern(retyped(bits, "float32"), f"from_half{_width(bits)}", bits),
+    "to_half": lambda value: tirx.call_pure_extern(retyped(value, "uint16"), f"to_half{_width(value)}", value),
+    "saturating_add": _saturating_add,
+}
+
+
+def lower(module: tvm.IRModule, stage: GpuStage) -> tvm.IRModule:
+    def rewrite(function: tirx.PrimFunc) -> tirx.PrimFunc:
+        body = _vector_accesses(lower_primitives(function.body, _INSTRUCTIONS, "as_{}"), stage, function)
+        return function.with_body(tvm_ffi.structural_map(body, [(tirx.FloatImm, _exact), (tirx.Select, _select)]))
+
+    for step in (tirx.transform.VectorizeLoop(), tirx.transform.Apply(rewrite), tirx.transform.UnrollLoop()):
+        module = step(module)
+    return module
+
+
+def _exact(number: tirx.FloatImm) -> Expr:
+    """TVM prints only seven digits."""
+    if dtype_of(number) != "float32" or float(f"{number.value:e}") == number.value:
+        return number
+    return tirx.call_pure_extern("float32", "as_float", int(np.float32(number.value).view("int32")))
+
+
+def _select(node: tirx.Select) -> Expr:
+    """OpenCL's `select` takes a condition for each lane, so a scalar one becomes a branch."""
+    condition = node.condition.value if isinstance(node.condition, tirx.Broadcast) else node.condition
+    return (
+        tirx.if_then_else(condition, node.true_value, node.false_value)
+        if lanes_in(condition) < lanes_in(node)
+        else node
+    )
+
+
+def _in_lane(index: Expr, lane: int) -> Expr:
+    if isinstance(index, tirx.Ramp):
+        return index.base + index.stride * lane
+    if isinstance(index, tirx.Broadcast):
+        return index.value
+    return type(index)(_in_lane(index.a, lane), _in_lane(index.b, lane))
+
+
+def _vector_accesses(body: Any, stage: GpuStage, function: tirx.PrimFunc) -> Any:
+    """TVM uses vloadN only where it can prove an alignment, which OpenCL does not ask for."""
+
+    def start(index: Expr) -> Expr:
+        return (
+            index.base
+            if isinstance(index, tirx.Ramp) and isinstance(index.stride, tirx.IntImm) and index.stride.value == 1
+            else None
+        )
+
+    def load(node: Any) -> Expr:
+        if lanes_in(node) == 1:
+            return node
+        if (first := start(node.indices[0])) is None:
+            # TVM would gather bytes into one integer, as CUDA needs them.
+            parts = (node.source[_in_lane(node.indices[0], lane)] for lane in range(lanes_in(node)))
+            return tirx.call_pure_extern(dtype_of(node), f"({c_type(dtype_of(node))})", *parts)
+        if stage.image is not None and node.source.name == stage.image.op.name:
+            _, rows, _, slots = map(int, stage.image.shape)
+            x = tirx.Div(first, rows * slots) * (slots // 4) + tirx.Div(tirx.Mod(first, slots), 4)
+            y = tirx.Mod(tirx.Div(first, slots), rows)
+            image = next(pointer for pointer in function.params if pointer.name == node.source.name)
+            return tirx.call_pure_extern(dtype_of(node), f"read_texels{lanes_in(node)}", image, x, y)
+        return tirx.call_extern(dtype_of(node), f"vload{lanes_in(node)}", 0, tirx.address_of(node.source[first]))
+
+    def store(node: tirx.BufferStore) -> Any:
+        if (first := start(node.indices[0])) is None:
+            return node
+        place = tirx.address_of(node.buffer[first])
+        return tirx.Evaluate(tirx.call_extern("int32", f"vstore{lanes_in(node.value)}", node.value, 0, place))
+
+    return tvm_ffi.structural_map(body, [(ir.TensorLoad, load), (tirx.BufferStore, store)])
+
+
+def finish(source: str, stage: GpuStage) -> str:
+    source = source.replace("__kernel ", f"__kernel __attribute__((reqd_work_group_size({stage.grid.items}, 1, 1))) ")
+    if stage.image is not None:
+        name = stage.image.op.name
+        source = _IMAGES + re.sub(rf"__global float\* restrict ({name}\w*)", r"__read_only image2d_t \1", source)
+    widths = sorted(set(re.findall(r"(?:from|to)_half(\d*)\(", source)))
+    return "".join(_HALVES.format(n=width) for width in widths) + source
+
+
+def binary(source: str, gpu: Gpu) -> bytes:
+    """The driver compiles it."""
+    return source.encode()

@@ -1,0 +1,27 @@
+"""Walks over TE graphs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+from tvm import te
+
+from tvmops.definition.primitives import Expr, TeTensor
+from tvmops.errors import InputError
+
+
+def producers_first(tensors: Iterable[TeTensor]) -> list[Any]:
+    """The operations that the tensors come from, placeholders included."""
+    sources, pending = {}, [tensor.op for tensor in tensors]
+    while pending:
+        if (op := pending.pop()) not in sources:
+            if not isinstance(op, te.ComputeOp | te.PlaceholderOp):
+                raise InputError(f"tensor {op.name!r} comes from a {type(op).__name__}, but must come from te.compute")
+            sources[op] = [tensor.op for tensor in op.input_tensors]
+            pending += sources[op]
+    return list(TopologicalSorter(sources).static_order())
+
+
+def mapped(function: Callable[..., Expr], inputs: Sequence[TeTensor]) -> TeTensor:
+    """`function` of the elements of tensors of one shape."""
+    return te.compute(inputs[0].shape, lambda *index: function(*(x(*index) for x in inputs)), name="step")

@@ -1,0 +1,120 @@
+"""From an ONNX or TFLite file to a network."""
+
+import dataclasses
+import importlib
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tvmops.errors import Error, InputError, ToolError
+from tvmops.frontends.reader import Key, Reader
+from tvmops.frontends.values import Value, checked_shape
+from tvmops.graph.layer import Layer
+from tvmops.graph.nodes import Graph, Node
+from tvmops.graph.passes import optimized, pruned
+from tvmops.ops import ImageOperator, Operator
+from tvmops.ops.arguments import take_parameters
+from tvmops.ops.convolution.spec import without_winograd
+from tvmops.ops.fields import boolean, choice, is_sequence, refuse
+from tvmops.ops.views import MAX_RANK
+
+SUFFIXES = (".onnx", ".tflite")
+MAX_FILE_BYTES = 2**31
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(Graph):
+    """A network as it will run. `unfused` is the same as it was read, before any pass.
+
+    `taps` says which tensors of `unfused` are the file's own.
+    """
+
+    path: Path
+    format: str  # "onnx" or "tflite"
+    rounding: str
+    unfused: Graph
+    taps: dict[Key, Value]
+    kinds: frozenset[str]  # of the file's nodes
+
+    @property
+    def has_qlinear_products(self) -> bool:
+        return not self.kinds.isdisjoint(("QLinearConv", "QLinearMatMul", "QGemm"))
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The distinct operators that have configs to tune, each named after the place of its first node."""
+        layers: dict[Operator, Layer] = {}
+        for index, (_, op, *_) in enumerate(self.nodes):
+            if op.is_tuned_in_models and isinstance(op, ImageOperator):
+                first = layers.get(op.tuning_form(), Layer(f"layer_{index}", op, 0))
+                layers[op.tuning_form()] = first._replace(repeats=first.repeats + 1)
+        return list(layers.values())
+
+
+def is_model(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in SUFFIXES
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Sequence[int] | None = None,
+    rounding: str | None = None,
+    winograd: bool = True,
+) -> Model:
+    """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
+
+    `input_shape` replaces that of the first input, in the model's own layout. A symbolic batch is otherwise 1.
+    `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
+    `winograd=False` keeps every float convolution to the direct sum.
+    """
+    if not is_model(path):
+        raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
+    if input_shape is not None and not is_sequence(input_shape):
+        raise refuse("input_shape", input_shape, f"up to {MAX_RANK} positive integers")
+    shape = None if input_shape is None else checked_shape(input_shape)
+    rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
+    winograd = boolean("winograd", winograd)
+    path = Path(path).expanduser()
+    format = path.suffix.lower()[1:]
+    try:
+        module = importlib.import_module(f"tvmops.frontends.{format}.reader")
+    except ImportError as error:
+        raise ToolError(f"reading {path} needs {error.name}. Run: pip install 'tvmops[models]'") from None
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(
+                f"it must be a file of at most {MAX_FILE_BYTES >> 30} GiB" if path.exists() else "no such file"
+            )
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding)
+            reader.read()
+            unfused = pruned(reader.graph)
+            if not winograd:
+                nodes = [node._replace(op=without_winograd(node.op)) for node in unfused.nodes]
+                unfused = dataclasses.replace(unfused, nodes=nodes)
+            if not unfused.unsupported and not (unfused.inputs and unfused.outputs):
+                raise InputError("it has no inputs or no outputs")
+            graph = optimized(unfused)
+            parts: dict[str, Any] = vars(graph) | {"nodes": list(map(_checked, graph.nodes))}
+    except (Error, MemoryError, OSError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    except Exception as error:  # A damaged file can trip any step, in the format's library as well as here.
+        title = "an ONNX" if format == "onnx" else "a TFLite"
+        problem = f"{type(error).__name__}: {error}"[:300]
+        raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
+    parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
+    return Model(**parts, path=path, format=format, rounding=reader.builder.rounding)
+
+
+def _checked(node: Node) -> Node:
+    """With the sparsity that its weights show, which decides the configs."""
+    try:
+        op, weights, bias = take_parameters(node.op, node.weights, node.bias)
+    except InputError as error:
+        raise InputError(f"node {node.name!r}: {error}") from error
+    return node._replace(op=op, weights=weights, bias=bias)

@@ -1,0 +1,316 @@
+"""What each ONNX operator means. Its images are NCHW, which the builder sees through a transposed view."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from tvmops.frontends.integers import quantize
+from tvmops.frontends.onnx import windows
+from tvmops.frontends.source_node import SourceNode
+from tvmops.frontends.values import Constant, Operand, Unsupported, Value, constant_of, quantized, value_of
+from tvmops.graph.tensors import FLOAT32, Number
+from tvmops.ops import Activation
+from tvmops.ops.fields import axis_of
+from tvmops.ops.geometry import ceil_div
+
+
+@dataclasses.dataclass
+class OnnxNode(SourceNode):
+    opset: int
+    output_count: int
+    is_raw: bool  # whether the inputs are integers, and not the real numbers that they stand for
+
+    def setting(self, name: str, position: int, default: Any = None) -> Any:
+        """What was an attribute in older opsets, and is an input in newer ones."""
+        constant = self.optional_constant(position, name)
+        if constant is None:
+            return self.attributes.get(name, default)
+        return (constant.data if constant.scale is None else constant.real).tolist()
+
+
+def number_of(scale: Operand | None, zero_point: Operand | None, dtype: str = "uint8") -> Number:
+    if not isinstance(scale, Constant) or scale.data.size != 1:
+        raise Unsupported("a computed tensor whose scale is not one constant")
+    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1, dtype)
+    return quantized(zero.dtype.name, float(scale.data.item()), zero.item())
+
+
+def _dequantized(x: Operand, scale: Operand | None, zero_point: Operand | None, axis: int) -> Operand:
+    if isinstance(x, Value):
+        if (number := number_of(scale, zero_point, x.number.dtype)).dtype != x.number.dtype:
+            raise Unsupported(f"a {number.dtype} zero point for a {x.number.dtype} tensor")
+        return x._replace(number=number)
+    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1)
+    return Constant.quantized(x.data, constant_of(scale or x, "scales").data, zero, axis)
+
+
+def _dequantize(node: OnnxNode) -> Operand:
+    if node.attributes.get("output_dtype", 0) not in (0, TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise Unsupported("an output_dtype other than float32 or float16")
+    return _dequantized(node.operand(0), node.operand(1), node.given(2), node.attributes.get("axis", 1))
+
+
+def _quantize(node: OnnxNode) -> Value:
+    node.attributes.ignore("axis", "saturate")  # The scale is a single one, and integers always saturate.
+    declared = node.attributes.get("output_dtype")
+    dtype = helper.tensor_dtype_to_np_dtype(declared or TensorProto.UINT8).name
+    number = number_of(node.operand(1), node.given(2), dtype)
+    if declared and number.dtype != dtype:
+        raise Unsupported(f"the output_dtype {dtype} with a {number.dtype} zero point")
+    return node.builder.convert(node.x, number)
+
+
+def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None, node: OnnxNode) -> Value:
+    """A QLinear operator is `kind` between dequantizing and quantizing. Each of `sides` is followed by its scales."""
+    if node.attributes.get("channels_last"):
+        raise Unsupported("channels_last")
+    axis = 0 if kind == "Conv" or (kind == "Gemm" and node.attributes.get("transB")) else -1
+    inputs = [_dequantized(node.operand(side), node.operand(side + 1), node.given(side + 2), axis) for side in sides]
+    dtype = value_of(inputs[0]).number.dtype
+    number = number_of(node.given(result), node.given(result + 1), dtype) if node.given(result) else FLOAT32
+    if addend := node.optional_constant(bias, "biases") if bias else None:
+        scale = constant_of(inputs[1], "weights").scale
+        assert scale is not None
+        step = scale * np.float32(value_of(inputs[0]).number.scale) * np.float32(node.attributes.get("alpha", 1))
+        inputs.append(Constant.quantized(addend.data, step.ravel(), np.zeros(1), -1))
+    opset = node.attributes.get("opset", node.opset) if kind == "Softmax" else node.opset
+    real = dataclasses.replace(node, inputs=inputs, result=number, opset=opset, is_raw=False)
+    output = HANDLERS[kind](real)
+    assert not isinstance(output, list)
+    return node.builder.convert(value_of(output), number)
+
+
+def _convolution(node: OnnxNode) -> Value:
+    filters = constant_of(node.operand(1), "weights")
+    x, kernel = windows.image(node.builder, node.x), filters.shape[2:]
+    if tuple(node.attributes.get("kernel_shape", kernel)) != kernel:
+        raise Unsupported(f"a kernel_shape other than that of its weights, {kernel}")
+    if x.shape[3] != filters.shape[1] * node.attributes.get("group", 1):
+        raise Unsupported(f"weights of shape {filters.shape} on {x.shape[3]} channels")
+    filters = (filters.with_axes(2) if len(kernel) == 1 else filters).transposed(0, 2, 3, 1)
+    window, _ = windows.window(node.attributes, x, kernel)
+    y = node.builder.convolve(x, filters, node.optional_constant(2, "biases"), node.result, **window)
+    return windows.restored(node.builder, y, node.x)
+
+
+def _pool(function: str, node: OnnxNode) -> Value:
+    node.attributes.ignore("storage_order")  # of the indices, which are a second output
+    x = windows.image(node.builder, node.x)
+    window, declared = windows.window(node.attributes, x, node.attributes.get("kernel_shape", node.x.shape[2:]))
+    window |= {"counted_padding": declared} if node.attributes.get("count_include_pad") else {}
+    y = node.builder.pool(function, x, x.number if function == "max" else node.result, **window)
+    return windows.restored(node.builder, y, node.x)
+
+
+def _reduce_mean(node: OnnxNode) -> Value:
+    axes, keeps_axes = node.setting("axes", 1), node.attributes.get("keepdims", 1)
+    if node.attributes.get("noop_with_empty_axes") and not axes:
+        return node.x
+    channels = 1 if len(node.x.shape) == 4 else -1
+    return node.builder.mean(node.x, axes or range(len(node.x.shape)), keeps_axes, node.result, channels)
+
+
+def _gemm(node: OnnxNode) -> Value:
+    settings, filters, bias = (
+        node.attributes,
+        constant_of(node.operand(1), "weights"),
+        node.optional_constant(2, "biases"),
+    )
+    if len(filters.shape) != 2 or (bias and bias.data.size != (bias.shape or (1,))[-1]):
+        raise Unsupported("weights that are not a matrix, or a bias for each row")
+    filters = filters if settings.get("transB") else filters.transposed(1, 0)
+    alpha, beta = (np.float32(settings.get(name, 1)) for name in ("alpha", "beta"))
+    if alpha != 1:
+        keeps_integers = filters.scale is not None and alpha > 0
+        filters = filters._replace(scale=alpha * filters.scale) if keeps_integers else Constant(filters.real * alpha)  # type: ignore[operator]
+    if bias and (beta != 1 or bias.data.size != filters.shape[0]):
+        bias = Constant(np.broadcast_to(bias.real.ravel(), filters.shape[0]) * beta)
+    x = node.builder.transpose(node.x, 1, 0) if settings.get("transA") else node.x
+    return node.builder.dense(x, filters, bias, node.result)
+
+
+def _batch_normalization(node: OnnxNode) -> Value:
+    if node.attributes.get("training_mode") or not node.attributes.get("spatial", 1):
+        raise Unsupported("training mode, or statistics for each element")
+    node.attributes.ignore("momentum")  # for training
+    shape = (-1,) + (1,) * (len(node.x.shape) - 2)
+    parts = (constant_of(node.operand(i), "statistics").real.astype("float64").reshape(shape) for i in range(1, 5))
+    scale, shift, mean, variance = parts
+    scale = scale / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+    scaled = node.builder.binary("multiply", node.x, Constant(scale), FLOAT32)
+    return node.builder.binary("add", scaled, Constant(shift - mean * scale), node.result)
+
+
+def _binary(function: str, node: OnnxNode) -> Operand:
+    result = node.result if len(node.inputs) == 2 else FLOAT32
+    operands = (node.operand(position) for position in range(len(node.inputs)))
+    return functools.reduce(lambda a, b: node.builder.binary(function, a, b, result), operands)
+
+
+def _divide(node: OnnxNode) -> Value:
+    return node.builder.binary(
+        "multiply", node.x, Constant(1 / constant_of(node.operand(1), "divisors").real), node.result
+    )
+
+
+def _activation(name: str, defaults: dict[str, float], node: OnnxNode) -> Value:
+    if node.attributes.get("approximate", b"none") != b"none":
+        raise Unsupported("the tanh approximation")
+    parameters = {own: node.attributes.get(*entry) for own, entry in zip("ab", defaults.items(), strict=False)}
+    return node.builder.activate(node.x, Activation(name, **parameters), node.result)
+
+
+def _clip(node: OnnxNode) -> Value:
+    low, high = (np.ravel(node.setting(*bound)).item() for bound in (("min", 1, -math.inf), ("max", 2, math.inf)))
+    return node.builder.activate(node.x, Activation("lu_bounded_relu", a=high, b=min(low, high)), node.result)
+
+
+def _softmax(node: OnnxNode) -> Value:
+    builder, x, axis = node.builder, node.x, node.attributes.get("axis", -1 if node.opset >= 13 else 1)
+    if node.opset >= 13:
+        return builder.softmax(x, axis, node.result)
+    return builder.reshape(
+        builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result), x.shape
+    )
+
+
+def _concat(node: OnnxNode) -> Value:
+    parts = node.parts
+    if node.is_raw:
+        parts = [part._replace(number=parts[0].number) for part in parts]
+    number = parts[0].number if len({part.number for part in parts}) == 1 else node.result
+    return node.builder.concatenate([node.builder.convert(part, number) for part in parts], node.attributes["axis"])
+
+
+def _pad(node: OnnxNode) -> Value:
+    if node.attributes.get("mode", b"constant") != b"constant":
+        raise Unsupported("a mode other than constant")
+    x, pads, value = node.x, node.setting("pads", 1), np.ravel(node.setting("value", 2, 0)).item()
+    amounts = np.zeros((len(x.shape), 2), "int64")
+    amounts[node.setting("axes", 3, slice(None))] = np.reshape(pads, (2, -1)).T
+    if not (x.number.is_float or node.is_raw):
+        if value and x.number != node.result:
+            x = node.builder.convert(x)
+        else:
+            value = quantize(np.array(value), x.number).item()
+    return node.builder.pad(x, amounts.tolist(), value)
+
+
+def _reshaped(shape_of: Callable[[np.ndarray, OnnxNode], Sequence[int]], node: OnnxNode) -> Value:
+    return node.builder.reshape(node.x, shape_of(np.broadcast_to(0, node.x.shape), node))
+
+
+def _new_shape(x: np.ndarray, node: OnnxNode) -> list[int]:
+    copies_zeros = not node.attributes.get("allowzero")
+    return [extent or x.shape[axis] * copies_zeros for axis, extent in enumerate(node.setting("shape", 1))]
+
+
+def _transpose(node: OnnxNode) -> Operand:
+    x = node.operand(0)
+    axes = node.attributes.get("perm", range(len(x.shape))[::-1])
+    return x.transposed(*axes) if isinstance(x, Constant) else node.builder.transpose(x, *axes)
+
+
+def _split(node: OnnxNode) -> list[Value]:
+    axis, count = node.attributes.get("axis", 0), node.attributes.get("num_outputs", node.output_count)
+    size = node.x.shape[axis_of(node.x.shape, axis)]
+    part = ceil_div(size, count)
+    return node.builder.split(
+        node.x, axis, node.setting("split", 1) or [*[part] * (count - 1), size - part * (count - 1)]
+    )
+
+
+def _slice(node: OnnxNode) -> Value:
+    x, starts, ends = node.x, node.setting("starts", 1), node.setting("ends", 2)
+    axes, steps = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4, [1] * len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[axis_of(x.shape, axis)]
+        # Unlike Python, ONNX moves a start before the first element to that element, also for a negative step.
+        x = node.builder.take(x, axis, range(size)[max(start, -size) : end : step])
+    return x
+
+
+def _cast(node: OnnxNode) -> Value:
+    node.attributes.ignore("saturate", "round_mode")  # for 8-bit floats
+    if node.attributes["to"] not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise Unsupported("a cast to anything but float32 or float16")
+    return node.builder.convert(node.x._replace(number=Number(node.x.number.dtype)) if node.is_raw else node.x)
+
+
+def _dropout(node: OnnxNode) -> Operand:
+    if np.any(node.setting("training_mode", 2)):
+        raise Unsupported("training_mode")
+    # Only training uses the ratio and the seed.
+    node.given(1)
+    node.attributes.ignore("ratio", "seed")
+    return node.operand(0)
+
+
+# The new shape of an array.
+_SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
+    "Reshape": _new_shape,
+    "Flatten": lambda x, node: (math.prod(x.shape[: node.attributes.get("axis", 1)]), -1),
+    "Squeeze": lambda x, node: x.squeeze(tuple(node.setting("axes", 1, ())) or None).shape,
+    "Unsqueeze": lambda x, node: np.expand_dims(x, node.setting("axes", 1)).shape,
+}
+# These only move elements, so they take integers too.
+MOVES: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
+    "Identity": lambda node: node.operand(0),
+    "Dropout": _dropout,
+    **{kind: partial(_reshaped, shape_of) for kind, shape_of in _SHAPES.items()},
+    "Transpose": _transpose,
+    "Split": _split,
+    "Slice": _slice,
+    "Concat": _concat,
+    "Pad": _pad,
+    "MaxPool": partial(_pool, "max"),
+    "GlobalMaxPool": partial(_pool, "max"),
+}
+_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "Relu": ("relu", {}),
+    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "Elu": ("elu", {"alpha": 1.0}),
+    "Sigmoid": ("logistic", {}),
+    "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": ("hard_swish", {}),
+    "Swish": ("swish", {"alpha": 1.0}),
+    "Tanh": ("tanh", {}),
+    "Softplus": ("soft_relu", {}),
+    "Gelu": ("gelu", {}),
+    "Abs": ("abs", {}),
+    "Sqrt": ("sqrt", {}),
+}
+_UNARY = ("GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "Softmax")
+
+HANDLERS: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
+    **MOVES,
+    **{kind: partial(_activation, *activation) for kind, activation in _ACTIVATIONS.items()},
+    "Clip": _clip,
+    "Conv": _convolution,
+    "Gemm": _gemm,
+    "MatMul": _gemm,
+    "BatchNormalization": _batch_normalization,
+    "AveragePool": partial(_pool, "average"),
+    "GlobalAveragePool": partial(_pool, "average"),
+    "ReduceMean": _reduce_mean,
+    "Add": partial(_binary, "add"),
+    "Sum": partial(_binary, "add"),
+    "Sub": partial(_binary, "subtract"),
+    "Mul": partial(_binary, "multiply"),
+    "Div": _divide,
+    "Softmax": _softmax,
+    "Cast": _cast,
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "QLinearConv": partial(_on_integers, "Conv", (0, 3), 6, 8),
+    "QGemm": partial(_on_integers, "Gemm", (0, 3), 7, 6),
+    **{f"QLinear{kind}": partial(_on_integers, kind, (0, 3), 6, None) for kind in ("MatMul", "Add", "Mul")},
+    **{f"QLinear{kind}": partial(_on_integers, kind, (0,), 3, None) for kind in _UNARY},
+    "QLinearConcat": lambda node: _on_integers("Concat", range(2, len(node.inputs), 3), 0, None, node),
+}

@@ -1,0 +1,1 @@
+"""Networks: tensors, nodes, and the passes that lay them out and fuse them. Nothing here imports TVM."""

@@ -1,0 +1,119 @@
+/* The GPU runtime, on the API that TVMOPS_CUDA chooses. A negative status is the driver's own error code. */
+#include "plan.h"
+
+/* What only the runner and Python use. */
+#define TVMOPS_DRIVER static __attribute__((unused))
+
+/* The layout of targets.gpu.Description. */
+typedef struct {
+  char model[256];
+  uint64_t is_cpu, max_items, local_bytes, has_images, sm;
+} tvmops_description;
+
+/* What the driver said of this thread's last failure, if anything. */
+static _Thread_local char tvmops_log[16 << 10];
+
+/* A launch's code, once the driver has loaded it. */
+typedef struct {
+  void *module, *function;
+} tvmops_code;
+
+typedef struct {
+  tvmops_layout layout;
+  const tvmops_gpu_plan *device;
+  void *context;
+  tvmops_code *codes; /* one for each launch */
+  void **memory;      /* one for each buffer. Those of ports are the last run's, and the caller's */
+  void **copies;      /* one for each port, of tensors in the host's memory */
+} tvmops_gpu_handle;
+
+#ifdef TVMOPS_CUDA
+#include "cuda.c"
+#else
+#include "opencl.c"
+#endif
+
+static int tvmops_port_count(const tvmops_gpu_handle *handle) {
+  return handle->layout.plan->inputs + handle->layout.plan->outputs;
+}
+
+TVMOPS_API const char *tvmops_gpu_log(void) { return tvmops_log; }
+
+/* A queue on the first GPU, or else on the first device. It lasts as long as the process. */
+TVMOPS_API int tvmops_gpu_open(void **queue) { return tvmops_driver_open(queue); }
+
+TVMOPS_API void tvmops_gpu_destroy(tvmops_gpu_handle *handle) {
+  if (!handle) return;
+  for (unsigned index = 0; handle->codes && index < handle->device->launch_count; index++)
+    tvmops_driver_unload(handle, &handle->codes[index]);
+  for (unsigned index = 0; handle->memory && index < handle->device->buffer_count; index++)
+    if (handle->memory[index] && handle->device->buffers[index].region != TVMOPS_IN_PORT)
+      tvmops_driver_free(handle, handle->memory[index]);
+  for (int index = 0; handle->copies && index < tvmops_port_count(handle); index++)
+    if (handle->copies[index]) tvmops_driver_free(handle, handle->copies[index]);
+  free(handle->codes), free(handle->memory), free(handle->copies), free(handle);
+}
+
+static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const void *bias, void *queue) {
+  const tvmops_gpu_plan *device = handle->device = handle->layout.plan->device;
+  handle->codes = calloc(device->launch_count, sizeof *handle->codes);
+  handle->memory = calloc(device->buffer_count, sizeof *handle->memory);
+  handle->copies = calloc((size_t)tvmops_port_count(handle), sizeof *handle->copies);
+  tvmops_block packed = tvmops_allocate(handle->layout.plan->packed_bytes);
+  int has_memory = handle->codes && handle->memory && handle->copies && packed.data;
+  int status = has_memory ? tvmops_pack(handle->layout.plan, packed.data, weights, bias) : TVMOPS_OUT_OF_MEMORY;
+  for (unsigned index = 0; !status && index < device->launch_count; index++)
+    status = tvmops_driver_load(handle, &device->launches[index], queue, &handle->codes[index]);
+  for (unsigned index = 0; !status && index < device->buffer_count; index++) {
+    const tvmops_gpu_buffer *buffer = &device->buffers[index];
+    char *content = buffer->region == TVMOPS_IN_DATA ? (char *)buffer->data : packed.data;
+    if (buffer->region == TVMOPS_IN_SHARED)
+      status = tvmops_driver_allocate(handle, buffer->bytes, &handle->memory[index]);
+    else if (buffer->region != TVMOPS_IN_PORT)
+      status = tvmops_driver_upload(handle, buffer, content + buffer->offset, &handle->memory[index]);
+  }
+  tvmops_free(packed);
+  return status;
+}
+
+TVMOPS_API int tvmops_gpu_create(const tvmops_plan *plan, tvmops_gpu_handle **result, const void *weights,
+                                 const void *bias, void *queue) {
+  if (!result) return TVMOPS_BAD_ARGUMENT;
+  tvmops_log[0] = 0;
+  if (!(*result = calloc(1, sizeof **result))) return TVMOPS_OUT_OF_MEMORY;
+  int status = tvmops_lay_out(plan, 0, 0, 0, 1, &(*result)->layout);
+  if (!status) status = tvmops_gpu_fill(*result, weights, bias, queue);
+  if (status) tvmops_gpu_destroy(*result), *result = NULL;
+  return status;
+}
+
+/* Enqueues one run and returns. `tensors` has the device's memory for the inputs, then for the outputs. */
+TVMOPS_API int tvmops_gpu_run(tvmops_gpu_handle *handle, char *const *tensors, void *queue) {
+  if (!handle) return TVMOPS_BAD_ARGUMENT;
+  for (int index = 0; index < tvmops_port_count(handle); index++)
+    if (!tensors[index]) return TVMOPS_BAD_ARGUMENT;
+  int status = tvmops_driver_check(&handle->layout, tensors);
+  if (status) return status;
+  for (unsigned index = 0; index < handle->device->buffer_count; index++)
+    if (handle->device->buffers[index].region == TVMOPS_IN_PORT)
+      handle->memory[index] = tensors[handle->device->buffers[index].port];
+  return tvmops_driver_launch(handle, queue);
+}
+
+/* Runs on tensors in the host's memory, and waits. With `keeps_outputs`, what the kernels do not write is kept. */
+TVMOPS_API int tvmops_gpu_run_copied(tvmops_gpu_handle *handle, char *const *tensors, void *queue, int keeps_outputs) {
+  void **copies = handle->copies;
+  int status = TVMOPS_OK, inputs = handle->layout.plan->inputs, count = tvmops_port_count(handle);
+  for (int index = 0; !status && index < count; index++) {
+    size_t bytes = tvmops_port_bytes(&handle->layout, index);
+    if (!copies[index]) status = tvmops_driver_allocate(handle, bytes, &copies[index]);
+    if (!status && (index < inputs || keeps_outputs))
+      status = tvmops_driver_copy(handle, queue, copies[index], 0, bytes, tensors[index], 1);
+  }
+  if (!status) status = tvmops_gpu_run(handle, (char **)copies, queue);
+  for (int index = inputs; !status && index < count; index++) {
+    size_t bytes = tvmops_port_bytes(&handle->layout, index);
+    status = tvmops_driver_copy(handle, queue, copies[index], 0, bytes, tensors[index], 0);
+  }
+  return status;
+}

@@ -1,0 +1,69 @@
+"""Compiles graphs to plans. This is the one way from an operator or a model to code."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tvmops.backends import backend_of
+from tvmops.backends.manifest import CompiledNode
+from tvmops.errors import InputError
+from tvmops.graph.nodes import Graph, SingleOperator
+from tvmops.graph.signature import Signature, signature_of
+from tvmops.library.plan import Plan
+from tvmops.ops import Operator
+from tvmops.ops.fields import refuse
+from tvmops.records.log import LogPath
+from tvmops.records.networks import choose_configs
+from tvmops.schedules.config import Config
+from tvmops.targets import Target
+from tvmops.toolchain.workers import compile_all
+
+
+class Request(NamedTuple):
+    """A graph to compile, with a config for each node."""
+
+    graph: Graph
+    target: Target
+    configs: Sequence[Config]
+    resizable: bool = False
+
+
+def refuse_options(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} applies to single operators, not to a whole model; leave it out")
+
+
+def model_request(graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Request:
+    check_model(graph, target)
+    return Request(
+        graph, target, [choice.config for choice in choose_configs(graph, target, threads, log, device_model)]
+    )
+
+
+def check_model(graph: Graph, target: Target) -> None:
+    if not backend_of(target).runs_models:
+        raise refuse("target", target.name, "a CPU for a whole model. On a GPU, tune and export its --layers")
+    graph.check_supported()
+
+
+def compile_plans(requests: Sequence[Request], prefix: str = "tvmops_code") -> list[Plan]:
+    """Nodes that differ only in their weights and their tensors' places share their code."""
+    jobs = [
+        [(signature_of(node)[0], target, config, resizable) for node, config in zip(graph.nodes, configs, strict=True)]
+        for graph, target, configs, resizable in requests
+    ]
+    distinct = list(dict.fromkeys(job for own in jobs for job in own))
+    results = compile_all(_compile_node, [(*job, f"{prefix}{number}_") for number, job in enumerate(distinct)])
+    compiled = dict(zip(distinct, results, strict=True))
+    return [
+        Plan(request.graph, request.target, tuple(map(compiled.__getitem__, own)))
+        for request, own in zip(requests, jobs, strict=True)
+    ]
+
+
+def plan_for(op: Operator, target: Target, config: Config) -> Plan:
+    return compile_plans([Request(SingleOperator(op), target, [config])])[0]
+
+
+def _compile_node(signature: Signature, target: Target, config: Config, resizable: bool, prefix: str) -> CompiledNode:
+    return backend_of(target).compile(signature, target, config, prefix, resizable)

@@ -1,0 +1,141 @@
+"""The libraries that Python and the devices load: one for each plan, and the runtime that drives them all.
+
+A plan's library holds only its object code and its tables, so it links quickly and shares its loader's threads.
+"""
+
+import hashlib
+import importlib.util
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+import tvmops
+from tvmops import schedules
+from tvmops.graph.nodes import Graph, SingleOperator
+from tvmops.graph.signature import signature_of
+from tvmops.library.compiler import Request, compile_plans
+from tvmops.library.drivers import api_flags, driver_library
+from tvmops.library.glibc import system_libraries
+from tvmops.library.plan import Plan
+from tvmops.library.source import C_SOURCES, Source
+from tvmops.library.status import constants_header
+from tvmops.ops import Operator
+from tvmops.schedules import Config
+from tvmops.targets import Target, get_target
+from tvmops.targets.gpu import Api
+from tvmops.toolchain.cache import cached, source_digest
+from tvmops.toolchain.compilers import Compiler, Toolchain, find_toolchain
+from tvmops.toolchain.workers import CompilePool
+
+ENTRY = "tvmops_entry"
+
+
+def build_library(
+    op: Operator,
+    target: str | Target,
+    config: Config,
+    *,
+    resizable: bool = False,
+    cc: Compiler = None,
+    directory: str | Path | None = None,
+) -> Path:
+    """An operator's library for `Device.load`, which passes it the weights."""
+    return library_for(Request(SingleOperator(op), get_target(target), [config], resizable), cc, directory)
+
+
+def submit_library(
+    pool: CompilePool, op: Operator, target: str | Target, config: Config, resizable: bool = False, cc: Compiler = None
+) -> "Future[Path]":
+    """`build_library` in a worker."""
+    return pool.call(build_library, op, target, config, resizable=resizable, cc=cc, directory=pool.directory)
+
+
+def library_for(request: Request, cc: Compiler = None, directory: str | Path | None = None) -> Path:
+    """It comes from the disk cache, or is a new file in `directory` if that is given."""
+    toolchain = find_toolchain(request.target.arch, cc)
+
+    def make() -> bytes:
+        return link_plan(compile_plans([request])[0], toolchain)
+
+    if directory is None:
+        key = (_digest(request.graph), *request[1:], toolchain.identity, _generator_identity(request))
+        return cached("kernel.so", key, make)
+    content = make()
+    descriptor, path = tempfile.mkstemp(".so", "kernel-", directory)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content)
+    return Path(path)
+
+
+def link_plan(plan: Plan, toolchain: Toolchain) -> bytes:
+    source = Source(["gpu/plan.h" if plan.target.api else "core/plan.h"])
+    source.add_plans(ENTRY, [plan], public=True)
+    with source.compiled(toolchain, "-O1") as (shop, objects):
+        return shop.link("-shared", *objects)
+
+
+@contextmanager
+def temporary_library(content: bytes) -> Iterator[Path]:
+    """As the file that `Device.load` takes."""
+    with tempfile.NamedTemporaryFile(prefix="tvmops-", suffix=".so") as file:
+        file.write(content)
+        file.flush()
+        yield Path(file.name)
+
+
+def build_support(
+    toolchain: Toolchain, sources: Sequence[str], *flags: str, is_program: bool = False, api: Api | None = None
+) -> Path:
+    """Some of the fixed C files as a library or a program, from the disk cache. With `api`, it uses that driver."""
+
+    def make() -> bytes:
+        with Source(sources).compiled(toolchain, *flags, *api_flags(api)) as (shop, objects):
+            driver = [driver_library(shop, api)] if api else []
+            return shop.link(
+                *([] if is_program else ["-shared"]), *objects, *driver, *system_libraries(shop, is_program)
+            )
+
+    name = Path(sources[-1]).stem + ("" if is_program else ".so")
+    return cached(
+        name, (sources, flags, api, toolchain.identity, constants_header(), source_digest(C_SOURCES.parent)), make
+    )
+
+
+def _digest(graph: Graph) -> str:
+    """Of the nodes, their wiring and their weights."""
+    digest, numbers = hashlib.sha256(), {port.buffer: index for index, port in enumerate(graph.ports)}
+    digest.update(repr((len(graph.inputs), [port.buffer for port in graph.ports])).encode())
+    for node in graph.nodes:
+        signature, tensors = signature_of(node)
+        wiring = [(numbers.setdefault(buffer, len(numbers)), buffer.size, view.offset) for buffer, view in tensors]
+        digest.update(repr((signature, wiring)).encode())
+        for array in (node.weights, node.bias, *(x.buffer.data for x in tensors)):
+            digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
+    return digest.hexdigest()
+
+
+def _generator_identity(request: Request) -> tuple[object, ...]:
+    """Changes with anything that could change generated code, and is found without importing TVM."""
+    package = Path(tvmops.__file__).parent
+    folders = [package / name for name in ("ops", "definition", "targets", "graph", "backends", "library", "toolchain")]
+    tvm = importlib.util.find_spec("tvm")
+    installed = tvm and tvm.origin and Path(tvm.origin).stat().st_mtime_ns
+    kinds = {*(type(node.op) for node in request.graph.nodes), *schedules.space_classes()}
+    return source_digest(*folders, Path(schedules.__file__).parent), installed, sorted(map(_outside_source, kinds))
+
+
+def _outside_source(kind: type) -> str:
+    """A digest of the file that holds a user's own class and, for one laid out as a family, of its folder."""
+    if kind.__module__.startswith("tvmops."):
+        return ""
+    path = Path(getattr(sys.modules[kind.__module__], "__file__", ""))
+    if not path.is_file():
+        return uuid.uuid4().hex  # typed into an interpreter, so never found again
+    return (
+        source_digest(path.parent) if path.stem in ("spec", "space") else hashlib.sha256(path.read_bytes()).hexdigest()
+    )

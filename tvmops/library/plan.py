@@ -1,0 +1,164 @@
+"""The plan of a graph for one target: its buffers, its launches and its shape variables, as plain data."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmops.backends.manifest import ALIGNMENT, CompiledNode, Launch, Pointer, Resizing, Variant
+from tvmops.graph.nodes import Graph, Node, SingleOperator
+from tvmops.graph.signature import signature_of
+from tvmops.graph.tensors import Buffer, Port
+from tvmops.library.arena import Life, lay_out, side_by_side
+from tvmops.ops import ImageOperator
+from tvmops.targets import Target
+
+
+class Packing(NamedTuple):
+    """One node's packing launches, and the word of the packed region in which they flag an overflow."""
+
+    status: int
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Pointers go to these regions: "port" (an input or output), "data" (one of `data`), "weights" and "bias" (the
+    caller's), "packed", "shared" (the arena of all inner tensors) and "scratch".
+
+    `taps` are inner buffers that are copied out as further outputs, for checks. They change nothing else.
+    """
+
+    graph: Graph
+    target: Target
+    nodes: tuple[CompiledNode, ...]
+    taps: tuple[Port, ...] = ()
+
+    @property
+    def inputs(self) -> Sequence[Port]:
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [*self.graph.outputs, *self.taps]
+
+    @property
+    def resizing(self) -> Resizing | None:
+        """Only a single operator can be resizable."""
+        return self.nodes[0].resizing
+
+    @property
+    def own_shape(self) -> tuple[int, int, int]:
+        """The batch, height and width that it was made for. They are 1 where they mean nothing."""
+        op = self.graph.op if isinstance(self.graph, SingleOperator) else None
+        return (op.input.batch, op.input.height, op.input.width) if isinstance(op, ImageOperator) else (1, 1, 1)
+
+    @property
+    def objects(self) -> list[bytes]:
+        return list(dict.fromkeys(node.object_code for node in self.nodes if node.object_code))
+
+    @property
+    def takes_weights(self) -> bool:
+        return isinstance(self.graph, SingleOperator) and self.graph.takes_weights
+
+    @property
+    def data(self) -> list[bytes]:
+        return list(self._bound.data)
+
+    @property
+    def packing(self) -> list[Packing]:
+        return self._bound.packing
+
+    @property
+    def packed_bytes(self) -> int:
+        return max(self._bound.packed_bytes, ALIGNMENT)
+
+    @property
+    def variants(self) -> list[Variant]:
+        return self._bound.variants
+
+    @cached_property
+    def _bound(self) -> "_Binder":
+        return _Binder(self)
+
+
+# A launch with this symbol copies as many bytes as it has tasks, from its second pointer to its first.
+COPY = "copy"
+
+
+class _Binder:
+    """Points each node's own regions into the plan's."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.data: dict[bytes, int] = {}
+        self.packing: list[Packing] = []
+        self.variants: list[Variant] = []
+        ports, steps = [*plan.inputs, *plan.outputs], list(zip(plan.graph.nodes, plan.nodes, strict=True))
+        self._ports = {port.buffer: index for index, port in enumerate(plan.graph.ports)}
+        self._offsets, arena_bytes = lay_out(self._lives(plan))
+        packed_offsets, self.packed_bytes = side_by_side([compiled.packed_bytes for compiled in plan.nodes])
+        last_writers = {y.buffer: step for step, node in enumerate(plan.graph.nodes) for y in node.outputs}
+        launches: list[Launch] = []
+        for step, ((node, compiled), packed) in enumerate(zip(steps, packed_offsets, strict=True)):
+            bind = partial(self._launches, self._bases(node, compiled, packed, self._offsets[step], plan.takes_weights))
+            if compiled.packing:
+                self.packing.append(Packing(packed, bind(compiled.packing)))
+            if compiled.resizing:
+                self.variants = [variant._replace(launches=bind(variant.launches)) for variant in compiled.variants]
+            launches += bind(compiled.variants[0].launches)
+            for index, tap in enumerate(plan.taps, len(ports) - len(plan.taps)):
+                if last_writers[tap.buffer] == step:
+                    launches.append(
+                        Launch(COPY, (Pointer("port", 0, index), self._start(tap.buffer)), tap.buffer.nbytes)
+                    )
+        if not plan.resizing:
+            scratch_bytes = max(int(compiled.variants[0].scratch_bytes) for compiled in plan.nodes)
+            self.variants = [Variant(1, tuple(launches), arena_bytes, scratch_bytes)]
+
+    def _lives(self, plan: Plan) -> dict[Hashable, Life]:
+        """Of the inner buffers and, under its number, of each node's own workspace."""
+        lives: dict[Hashable, Life] = {}
+        for step, (node, compiled) in enumerate(zip(plan.graph.nodes, plan.nodes, strict=True)):
+            lives[step] = Life(0 if compiled.resizing else int(compiled.variants[0].shared_bytes), step, step)
+            for buffer, _ in (*node.reads, *node.outputs):
+                if buffer.data is None and buffer not in self._ports:
+                    lives[buffer] = lives.get(buffer, Life(buffer.nbytes, step, step))._replace(last=step)
+        return lives
+
+    def _bases(
+        self, node: Node, compiled: CompiledNode, packed: int, shared: int, takes_weights: bool
+    ) -> dict[tuple[str, int], Pointer]:
+        bases = {("packed", 0): Pointer("packed", packed), ("shared", 0): Pointer("shared", shared)}
+        bases |= {("scratch", 0): Pointer("scratch"), ("constants", 0): self._embedded(compiled.constants)}
+        for name, view in node.op.parameters.items():
+            given = node.weights if name == "weights" else node.bias
+            array = np.zeros(view.shape, view.dtype) if given is None and not takes_weights else given
+            bases[name, 0] = Pointer(name) if array is None else self._embedded(array.tobytes())
+        for slot, (buffer, view) in enumerate(signature_of(node)[1]):
+            start = self._start(buffer)
+            bases["argument", slot] = start._replace(offset=int(start.offset) + view.offset * view.itemsize)
+        return bases
+
+    def _start(self, buffer: Buffer) -> Pointer:
+        if buffer.data is not None:
+            return self._embedded(buffer.data.tobytes())
+        return (
+            Pointer("port", 0, self._ports[buffer])
+            if buffer in self._ports
+            else Pointer("shared", self._offsets[buffer])
+        )
+
+    def _embedded(self, content: bytes) -> Pointer:
+        return Pointer("data", 0, self.data.setdefault(content, len(self.data)))
+
+    @staticmethod
+    def _launches(bases: Mapping[tuple[str, int], Pointer], launches: Sequence[Launch]) -> tuple[Launch, ...]:
+        def bound(pointer: Pointer) -> Pointer:
+            region, start, index, *_ = bases[pointer.region, pointer.number]
+            # Only a resizable kernel has offsets that are expressions, and its regions start at 0.
+            offset = int(start) + pointer.offset if isinstance(pointer.offset, int) else pointer.offset
+            return pointer._replace(region=region, offset=offset, number=index)
+
+        return tuple(launch._replace(pointers=tuple(map(bound, launch.pointers))) for launch in launches)

@@ -1,0 +1,51 @@
+"""Which config each node of a network gets."""
+
+from collections.abc import Mapping
+
+from tvmops import schedules
+from tvmops.graph.nodes import Graph
+from tvmops.ops import ActivatedImage, Operator
+from tvmops.records.log import LogPath
+from tvmops.records.lookup import Choice, choose
+from tvmops.targets import Target
+
+
+def choose_configs(
+    graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None
+) -> list[Choice]:
+    """One for each node."""
+    tuned = dict.fromkeys(node.op for node in graph.nodes if node.op.is_tuned_in_models)
+    choices = {op: _choose(op, target, threads, log, device_model) for op in tuned}
+    layers = [(node.op, choices[node.op].config) for node in graph.nodes if node.op in choices]
+    for (op, alone), config in zip(layers, schedules.in_network(layers, target, threads), strict=True):
+        if config != alone:
+            choices[op] = Choice(config, "estimate for weights that outgrow the caches")
+    depth = _winograd_depth(graph, choices)
+    for op, (config, _) in choices.items():
+        if (accurate := schedules.within_depth(op, config, depth, target, threads)) != config:
+            choices[op] = Choice(accurate, f"estimate for {depth} Winograd layers in a row")
+    return [
+        choices.get(node.op) or Choice(schedules.default_config(node.op, target, threads), "") for node in graph.nodes
+    ]
+
+
+def _choose(op: Operator, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Choice:
+    """A layer that writes into a concatenation can take the record of the same layer without a channel stride."""
+    choice = choose(op, target, threads, log, device_model)
+    if choice.source != "default" or not isinstance(op, ActivatedImage):
+        return choice
+    dense = op.replace(input_channel_stride=None, output_channel_stride=None)
+    other = choice if dense == op else choose(dense, target, threads, log, device_model)
+    return other if other.source != "default" and schedules.is_legal(op, target, other.config) else choice
+
+
+def _winograd_depth(graph: Graph, choices: Mapping[Operator, Choice]) -> int:
+    """The most float Winograd layers that a tensor has passed, by its shortest way: a skip damps errors."""
+    depths = {port.buffer: 0 for port in graph.inputs}
+    for node in graph.nodes:
+        is_winograd = node.op in choices and choices[node.op].config.algorithm == "winograd"
+        rounds = is_winograd and node.inputs[0].dtype.startswith("float")
+        ways = [depths[x.buffer] + (rounds and not place) for place, x in enumerate(node.reads) if x.buffer in depths]
+        for y in node.outputs:
+            depths[y.buffer] = min([min(ways, default=0), depths.get(y.buffer, len(graph.nodes))])
+    return max(depths.values(), default=0)

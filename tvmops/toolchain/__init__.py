@@ -1,0 +1,1 @@
+"""Compilers, the cache of what they make, and the processes that run them."""
