@@ -81,4 +81,7 @@ DYADIC = {
     "add": Dyadic(np.add, lambda m, x, y: x + y, takes_integers=True),
     "subtract": Dyadic(np.subtract, lambda m, x, y: x - y, takes_integers=True),
     "multiply": Dyadic(np.multiply, lambda m, x, y: x * y, takes_integers=True),
+    "prelu": Dyadic(
+        lambda x, slope: np.where(x < 0, x * slope, x), lambda m, x, slope: m.select(x < 0.0, x * slope, x)
+    ),
 }

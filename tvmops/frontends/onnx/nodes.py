@@ -303,6 +303,7 @@ HANDLERS: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
     "Sum": partial(_binary, "add"),
     "Sub": partial(_binary, "subtract"),
     "Mul": partial(_binary, "multiply"),
+    "PRelu": partial(_binary, "prelu"),
     "Div": _divide,
     "Softmax": _softmax,
     "Cast": _cast,

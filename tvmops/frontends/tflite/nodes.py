@@ -97,6 +97,12 @@ def _binary(function: str, node: SourceNode) -> Value:
     return node.builder.binary(function, node.operand(0), node.operand(1), node.result, _fused(node))
 
 
+def _of_floats(function: str, node: SourceNode) -> Value:
+    if not node.result.is_float:
+        raise Unsupported("a quantized form")
+    return node.builder.binary(function, node.operand(0), node.operand(1), node.result)
+
+
 def _mean(node: SourceNode) -> Value:
     axes = np.ravel(_integers(node, 1, "axes")).tolist()
     return node.builder.mean(node.x, axes, node.attributes["keepDims"], node.result)
@@ -190,6 +196,7 @@ HANDLERS: dict[str, Callable[[SourceNode], Operand]] = {
     "ADD": partial(_binary, "add"),
     "SUB": partial(_binary, "subtract"),
     "MUL": partial(_binary, "multiply"),
+    "PRELU": partial(_of_floats, "prelu"),
     "SOFTMAX": _softmax,
     **{kind: partial(_activation, clamp) for kind, clamp in _CLAMPS.items()},
     **{kind: partial(_activation, Activation(name)) for kind, name in _CURVES.items()},
