@@ -18,6 +18,7 @@ from tvmops.graph.tensors import FLOAT32, Number
 from tvmops.ops import Activation
 from tvmops.ops.fields import axis_of
 from tvmops.ops.geometry import ceil_div
+from tvmops.ops.resize.spec import Resize
 
 
 @dataclasses.dataclass
@@ -202,6 +203,40 @@ def _pad(node: OnnxNode) -> Value:
     return node.builder.pad(x, amounts.tolist(), value)
 
 
+def _resize(node: OnnxNode) -> Value:
+    x, settings, is_old = node.x, node.attributes, node.opset < 11
+    mode, coordinates = settings.get("mode", b"nearest"), settings.get("coordinate_transformation_mode", b"half_pixel")
+    if mode not in (b"nearest", b"linear") or coordinates == b"tf_crop_and_resize":
+        raise Unsupported(
+            f"the mode {(coordinates if mode in (b'nearest', b'linear') else mode).decode(errors='replace')}"
+        )
+    # These are for the cubic mode and for cropping.
+    settings.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    node.given(1)
+    axes = [axis_of(x.shape, axis) for axis in settings.get("axes", range(len(x.shape)))]
+    own, shape, scales = np.array(x.shape, "float32")[axes], np.array(x.shape), np.ones(len(x.shape), "float32")
+    sizes, policy = node.setting("sizes", 3), settings.get("keep_aspect_ratio_policy", b"stretch")
+    scales[axes] = np.float32(sizes) / own if sizes else node.setting("scales", 1 if is_old else 2)
+    if sizes and policy != b"stretch":
+        scales[axes] = {b"not_larger": np.min, b"not_smaller": np.max}[policy](scales[axes])
+        sizes = np.floor(scales[axes] * own + 0.5).tolist()
+    shape[axes] = sizes or scales[axes] * own
+    rounding = settings.get("nearest_mode", b"round_prefer_floor").decode(errors="replace")
+    if is_old and mode == b"nearest" and scales.min() < 1 < scales.max():
+        raise Unsupported("enlarging and shrinking at once before opset 11")
+    rounding = ("floor" if scales.min() >= 1 else "ceil") if is_old else rounding
+    if mode == b"linear" and node.is_raw:
+        raise Unsupported("linear interpolation of integers")
+    fields = {
+        "shape": shape,
+        "scales": scales,
+        "coordinates": "asymmetric" if is_old else coordinates.decode(errors="replace"),
+    }
+    if mode == b"nearest":
+        return node.builder.move(Resize, x, mode=rounding, **fields)
+    return node.builder.move(Resize, node.builder.convert(x), mode="linear", **fields)
+
+
 def _reshaped(shape_of: Callable[[np.ndarray, OnnxNode], Sequence[int]], node: OnnxNode) -> Value:
     return node.builder.reshape(node.x, shape_of(np.broadcast_to(0, node.x.shape), node))
 
@@ -269,6 +304,8 @@ MOVES: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
     "Slice": _slice,
     "Concat": _concat,
     "Pad": _pad,
+    "Resize": _resize,
+    "Upsample": _resize,
     "MaxPool": partial(_pool, "max"),
     "GlobalMaxPool": partial(_pool, "max"),
 }

@@ -12,6 +12,7 @@ from tvmops.frontends.tflite import tables
 from tvmops.frontends.values import Constant, Operand, Unsupported, Value
 from tvmops.graph.tensors import FLOAT32
 from tvmops.ops import Activation
+from tvmops.ops.resize.spec import Resize
 
 _CLAMPS = {
     "RELU": Activation("relu"),
@@ -27,6 +28,7 @@ _FUSED = dict(enumerate([None, _CLAMPS["RELU"], _CLAMPS["RELU_N1_TO_1"], _CLAMPS
 _OPTIONS = {
     **{"CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D", "FULLY_CONNECTED": "FullyConnected"},
     **{"MAX_POOL_2D": "Pool2D", "AVERAGE_POOL_2D": "Pool2D", "MEAN": "Reducer", "LEAKY_RELU": "LeakyRelu"},
+    **{"RESIZE_BILINEAR": "ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor"},
     **{kind: kind.title() for kind in ("ADD", "SUB", "MUL", "SOFTMAX", "CONCATENATION", "RESHAPE", "SQUEEZE")},
 }
 
@@ -158,6 +160,17 @@ def _pad(node: SourceNode) -> Value:
     return node.builder.pad(x, _integers(node, 1, "paddings"), value.data.item() if value else x.number.zero_point)
 
 
+def _resize(is_linear: bool, node: SourceNode) -> Value:
+    x, aligns, centres = _bytes_of(node), node.attributes["alignCorners"], node.attributes["halfPixelCenters"]
+    if (aligns and centres) or (is_linear and not x.number.is_float):
+        raise Unsupported("both alignCorners and halfPixelCenters" if aligns and centres else "a quantized form")
+    centred = "tf_half_pixel" if is_linear else "tf_pixel_centres"
+    coordinates = "tf_align_corners" if aligns else centred if centres else "tf_asymmetric"
+    mode = "linear" if is_linear else "round_prefer_ceil" if aligns else "floor"
+    shape = (x.shape[0], *_integers(node, 1, "sizes"), x.shape[-1])
+    return node.builder.move(Resize, x, shape=shape, mode=mode, coordinates=coordinates)
+
+
 def _reshape(node: SourceNode) -> Value:
     shape, given = node.attributes["newShape"], node.given(1)
     if given and len(given.shape) == 1:
@@ -206,6 +219,8 @@ HANDLERS: dict[str, Callable[[SourceNode], Operand]] = {
     "CONCATENATION": _concatenation,
     "PAD": _pad,
     "PADV2": _pad,
+    "RESIZE_BILINEAR": partial(_resize, True),
+    "RESIZE_NEAREST_NEIGHBOR": partial(_resize, False),
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "EXPAND_DIMS": _expand_dims,

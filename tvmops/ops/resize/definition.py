@@ -1,0 +1,41 @@
+"""Resizing in TE. Each output's neighbours and weights come from tables."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from tvm import te
+
+from tvmops.definition import definition
+from tvmops.definition.primitives import Expr, TeTensor, cast, entry, named
+from tvmops.ops.geometry import with_extent
+from tvmops.ops.resize.spec import Resize
+
+_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@definition.register(Resize)
+def resize(op: Resize, x: TeTensor) -> TeTensor:
+    def sampled(index: Sequence[Expr], axes: Sequence[int]) -> Expr:
+        """The element at `index`, which is still an output's on `axes`."""
+        if not axes:
+            return cast(x(*index), "float32") if op.mode == "linear" else x(*index)
+        axis, positions = axes[0], op.positions(axes[0]).astype("float64")
+
+        def at(sources: np.ndarray) -> Expr:
+            return sampled(with_extent(index, axis, entry(sources.astype("int32"), index[axis])), axes[1:])
+
+        if op.mode != "linear":
+            return at(_NEAREST[op.mode](positions))
+        low = np.floor(positions)
+        high, weight = (
+            np.minimum(low + 1, op.input_shape[axis] - 1),
+            entry((positions - low).astype("float32"), index[axis]),
+        )
+        return named(weight, lambda weight: at(low) * (1.0 - weight) + at(high) * weight)
+
+    return te.compute(op.shape, lambda *index: cast(sampled(index, op.resized_axes), op.dtype), name="resized")
