@@ -28,7 +28,7 @@ from tvmops.errors import InputError
 from tvmops.ops.geometry import Extent
 from tvmops.ops.views import MAX_ELEMENTS
 from tvmops.schedules.generic.formula import Axis, Formula, Read, Reduction, Statement, Value, reads_in, variables_in
-from tvmops.schedules.generic.scalars import rebuilt, widened, working_dtype
+from tvmops.schedules.generic.scalars import INSTRUCTIONS, rebuilt, widened, working_dtype
 from tvmops.schedules.tile.program import Stored, stored_dtype
 
 # A producer this far down a chain is stored, which bounds the recursion.
@@ -151,6 +151,10 @@ class _Inliner:
                 for side, holds in zip(list(node.args)[1:], (True, False), strict=True)
             )
             return select(condition, *sides)
+        if name in INTRINSICS and name not in INSTRUCTIONS:
+            # The second visit turns the function's own Lets into statements.
+            expanded = rebuilt(node, lambda operand: self._bound(self._visit(operand, scope), scope), self._analyzer)
+            return self._visit(expanded, scope)
         return rebuilt(node, lambda operand: self._visit(operand, scope), self._analyzer)
 
     def _element(self, tensor: TeTensor, index: Sequence[Expr], scope: _Scope) -> Expr:

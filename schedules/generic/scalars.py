@@ -14,6 +14,8 @@ from tvmops.definition.maths import INTRINSICS, floor, trunc
 from tvmops.definition.primitives import PREFIX, Expr, call_name, cast, constant, dtype_of, select, with_named
 from tvmops.errors import InputError
 
+# The maths functions that every target has an instruction for.
+INSTRUCTIONS = ("fabs", "sqrt")
 # These fold constants, which keeps indices short.
 _FOLDING = {tirx.Add: operator.add, tirx.Sub: operator.sub, tirx.Mul: operator.mul}
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
@@ -62,7 +64,7 @@ def _call(node: Expr, arguments: list[Expr]) -> Expr:
         return tirx.call_intrin(working_dtype(dtype_of(node)), name, *arguments)
     if name == "reinterpret" and "float16" not in dtypes:
         return tirx.reinterpret(dtype_of(node), *arguments)
-    if name in INTRINSICS and ("float64" not in dtypes or name in ("fabs", "sqrt")):
+    if name in INTRINSICS and ("float64" not in dtypes or name in INSTRUCTIONS):
         return INTRINSICS[name](*arguments)
     known = f"Of float32 and float16 there are {', '.join(sorted(INTRINSICS))}"
     raise InputError(

@@ -8,6 +8,7 @@ from tvmops import InputError, Quant
 from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Lookup
 from tvmops.ops.movement.spec import Concatenate, Pad, Reshape, Slice, Transpose
 from tvmops.ops.pooling.spec import Pool
+from tvmops.ops.resize.spec import Resize
 from tvmops.ops.softmax.spec import Softmax
 from tvmops.runtime.devices import open_device
 from tvmops.testing.testers import LayerTester
@@ -47,6 +48,10 @@ LAYERS = [
     Transpose((2, 301, 70), axes=(0, 2, 1), dtype="int8"),
     Transpose((3, 9001), axes=(1, 0)),
     Transpose((5, 3, 17, 9), axes=(3, 1, 0, 2), dtype="float16"),
+    Resize((1, 5, 7, 19), shape=(1, 10, 9, 19), mode="linear"),
+    Resize((2, 3, 9, 40), shape=(2, 3, 18, 80), mode="linear", coordinates="align_corners", dtype="float16"),
+    Resize((1, 9, 40, 3), shape=(1, 4, 97, 3), mode="floor", dtype="uint8"),
+    Binary((2, 3, 5, 19), operand_shape=(1, 1, 1, 19), function="prelu"),
     Reshape((6, 35), shape=(7, 2, 15)),
     *(Slice((3, 50, 41), axis=axis, start=38, count=12, step=step) for axis in (1, 2) for step in (-1, -3)),
     Softmax((2, 19, 5, 7), axis=1),

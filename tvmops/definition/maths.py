@@ -197,7 +197,7 @@ def rint(x: Expr) -> Expr:
 
 
 def _sine(x: Expr, quarters: int) -> Expr:
-    """sin(x + quarters × π/2). The error is below 2e-7 for |x| up to 1e4, and grows with |x| beyond that."""
+    """sin(x + quarters × π/2). The error is below 2e-7 for |x| up to 1e4, and 2e-6 up to 1e5. Beyond, it is NaN."""
 
     def reduced(x: Expr, n: Expr) -> Expr:
         # π/2 in three parts. A count of up to 13 bits times either of the first two is exact.
@@ -211,7 +211,8 @@ def _sine(x: Expr, quarters: int) -> Expr:
         )
         return select((quadrant & 1) > 0, cosine, r * sine)
 
-    return named(x, lambda x: named(nearest_integer(x * (2 / math.pi)), lambda n: reduced(x, n)))
+    in_range = named(x, lambda x: select(absolute(x) <= 1e5, x, bits_as(bits_as(x, "int32") | 0x7FC00000, "float32")))
+    return named(in_range, lambda x: named(nearest_integer(x * (2 / math.pi)), lambda n: reduced(x, n)))
 
 
 @_once

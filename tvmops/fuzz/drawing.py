@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvmops.fuzz.recipes import Form, Recipe, Shape, Step
+from tvmops.ops.geometry import with_extent
 
 _FORMS = {
     Form("onnx", "float32"): 7,
@@ -202,11 +203,40 @@ def _softmax(graph: _Graph, x: int) -> int:
     return graph.add("softmax", (x,), graph.shape(x), axis=axis)
 
 
+def _prelu(graph: _Graph, x: int) -> int:
+    shape = graph.shape(x)
+    if graph.form.format == "tflite" and not (graph.form.dtype == "float32" and len(shape) == 4):
+        return _activation(graph, x)
+    slopes = [extent if axis == graph.channel_axis else 1 for axis, extent in enumerate(shape)]
+    return graph.add("prelu", (x,), shape, constant=tuple(slopes[1:]))
+
+
+def _resize(graph: _Graph, x: int) -> int:
+    x, (batch, height, width, channels) = graph.image(x)
+    rng, form = graph.rng, graph.form
+    size = rng.choice([(2 * height, 2 * width), (rng.randint(1, 20), rng.randint(1, 20))])
+    is_linear = rng.random() < 0.5 and (form.format == "onnx" or form.dtype == "float32")
+    coordinates = rng.choice(["half_pixel", "align_corners", "asymmetric"])
+    shape = graph.image_shape(batch, *size, channels)
+    return graph.add("resize", (x,), shape, is_linear=is_linear, coordinates=coordinates)
+
+
+def _slice(graph: _Graph, x: int) -> int:
+    shape, rng = graph.shape(x), graph.rng
+    if graph.form.format != "onnx":
+        return _transpose(graph, x)
+    axis = rng.choice([graph.channel_axis % len(shape), rng.randrange(len(shape))])
+    first, last = sorted(rng.randrange(shape[axis]) for _ in range(2))
+    step = rng.choice([1, 1, 1, 1, 2, 3, -1, -2])
+    count, start = (last - first) // abs(step) + 1, first if step > 0 else last
+    return graph.add("slice", (x,), with_extent(shape, axis, count), axis=axis, start=start, step=step)
+
+
 # Each with its weight in the draw.
 _OPERATORS: dict[Callable[[_Graph, int], int], int] = {
     **{_convolution: 12, _pool: 3, _mean: 2, _dense: 2, _softmax: 1},
     **{_activation: 4, _binary: 7, _chain: 6, _gate: 2, _normalization: 2},
-    **{_concatenation: 3, _pad: 2, _reshape: 2, _transpose: 3},
+    **{_concatenation: 3, _pad: 2, _reshape: 2, _transpose: 3, _slice: 3, _resize: 2, _prelu: 1},
 }
 
 

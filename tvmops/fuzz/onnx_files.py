@@ -84,6 +84,18 @@ def _batch_normalization(writer: _Writer, step: Step, x: str) -> str:
     return writer.node("BatchNormalization", x, *parameters, deviation**2 + np.float32(0.5))
 
 
+def _resize(writer: _Writer, step: Step, x: str) -> str:
+    mode = "linear" if step.settings["is_linear"] else "nearest"
+    coordinates = step.settings["coordinates"]
+    return writer.node("Resize", x, "", "", step.shape, mode=mode, coordinate_transformation_mode=coordinates)
+
+
+def _slice(writer: _Writer, step: Step, x: str) -> str:
+    axis, start, stride = (step.settings[name] for name in ("axis", "start", "step"))
+    end = start + stride * step.shape[axis]
+    return writer.node("Slice", x, [start], [end if end >= 0 else -(2**31)], [axis], [stride])
+
+
 _OPERATORS: dict[str, Callable[..., str]] = {
     "input": lambda writer, _: f"t{len(writer.names)}",
     "convolution": _convolution,
@@ -92,6 +104,9 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     "dense": _dense,
     "activation": _activation,
     "binary": _binary,
+    "prelu": lambda writer, step, x: writer.node("PRelu", x, step.operand()),
+    "resize": _resize,
+    "slice": _slice,
     "batch_normalization": _batch_normalization,
     "concatenation": lambda writer, step, *parts: writer.node("Concat", *parts, axis=step.settings["axis"]),
     "pad": lambda writer, step, x: writer.node("Pad", x, np.array(step.settings["amounts"]).T.ravel()),

@@ -142,6 +142,21 @@ def _softmax(writer: _Writer, step: Step, x: int) -> int:
     return writer.operator("SOFTMAX", [x], result, schema.SoftmaxOptionsT(1.0))
 
 
+def _resize(writer: _Writer, step: Step, x: int) -> int:
+    coordinates, is_linear = step.settings["coordinates"], step.settings["is_linear"]
+    options = schema.ResizeBilinearOptionsT if is_linear else schema.ResizeNearestNeighborOptionsT
+    return writer.operator(
+        "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR",
+        [x, writer.integers(step.shape[1:3])],
+        writer.result(step.shape, writer.number(x)),
+        options(alignCorners=coordinates == "align_corners", halfPixelCenters=coordinates == "half_pixel"),
+    )
+
+
+def _prelu(writer: _Writer, step: Step, x: int) -> int:
+    return writer.operator("PRELU", [x, writer.values(step.operand())], writer.result(step.shape))
+
+
 _OPERATORS: dict[str, Callable[..., int]] = {
     "input": lambda writer, step: writer.result(step.shape),
     "convolution": _convolution,
@@ -150,6 +165,8 @@ _OPERATORS: dict[str, Callable[..., int]] = {
     "dense": _dense,
     "activation": _activation,
     "binary": _binary,
+    "prelu": _prelu,
+    "resize": _resize,
     "concatenation": _concatenation,
     "pad": _move("PAD", "amounts"),
     "reshape": _move("RESHAPE", None),

@@ -7,7 +7,7 @@ each the order that copies the fewest bytes, counting both its inputs and its re
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class _Layout:
     def __init__(self, wanted: Mapping[Tensor, Order]) -> None:
         self.nodes: list[Node] = []
         self.places: dict[Tensor, Tensor] = {}
-        self._wanted, self._copies = wanted, dict[tuple[Tensor, Order], Tensor]()
+        self._wanted, self._copies = wanted, dict[Hashable, Tensor]()
 
     def place_of(self, tensor: Tensor) -> Tensor:
         """Inputs and constants stay where they are."""
@@ -131,7 +131,9 @@ class _Layout:
         view = View.dense(x.shape, x.dtype, order)
         if x.view.lies_like(view):
             return x
-        if (x, view.order) not in self._copies:
-            self._copies[x, view.order] = Tensor.new(view)
-            self.nodes.append(copy_node(name, x, self._copies[x, view.order]))
-        return self._copies[x, view.order]
+        # Other views of the buffer share the copy if they list the same elements in the same order.
+        key = x.buffer, *merge_axes(x.view.transposed(view.order))
+        if key not in self._copies:
+            self._copies[key] = Tensor.new(view)
+            self.nodes.append(copy_node(name, x, self._copies[key]))
+        return Tensor(self._copies[key].buffer, view)

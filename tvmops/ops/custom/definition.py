@@ -6,11 +6,11 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import ir, te
+from tvm import ir, te, tirx
 
 from tvmops.definition import definition
 from tvmops.definition.graphs import producers_first
-from tvmops.definition.primitives import Expr, TeTensor, dtype_of, extents_of
+from tvmops.definition.primitives import Expr, TeTensor, call_name, dtype_of, extents_of
 from tvmops.errors import InputError
 from tvmops.ops.custom.spec import Custom
 from tvmops.ops.views import check_size
@@ -65,12 +65,26 @@ def _copy_of(old: Any, sources: Mapping[Any, Any]) -> Any:
     def body(*index: Expr) -> Any:
         variables = dict(zip((axis.var for axis in old.axis), index, strict=True))
 
-        def replaced(node: Any) -> Any:
-            if isinstance(node, te.Tensor):
-                return _output(sources[node.op], node.value_index)
-            return variables[node].astype(dtype_of(node)) if node in variables else node
+        def load(call: Expr) -> Expr:
+            if call_name(call) != "tensor_load":
+                return call
+            tensor, *indices = call.args
+            return _output(sources[tensor.op], tensor.value_index)(*indices)
 
-        bodies = tvm_ffi.structural_map(old.body, ((te.Tensor, ir.Var), replaced))
-        return list(bodies) if len(bodies) > 1 else bodies[0]
+        def copied(expression: Expr) -> Expr:
+            rules = [
+                (ir.Var, lambda var: variables[var].astype(dtype_of(var)) if var in variables else var),
+                (ir.Call, load),
+            ]
+            return tvm_ffi.structural_map(expression, rules)
+
+        if not old.reduce_axis:
+            return list(map(copied, old.body))
+        # The results of one reduction must share its parts.
+        first = copied(old.body[0])
+        return [
+            tirx.Reduce(first.combiner, first.source, first.axis, first.condition, number, first.init)
+            for number in range(len(old.body))
+        ]
 
     return te.compute(old.output(0).shape, body, name=old.name, varargs_names=[a.var.name for a in old.axis])
