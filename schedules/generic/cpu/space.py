@@ -32,7 +32,7 @@ class GenericCpuSpace(CpuSpace):
     @cached_property
     def _elements(self) -> int:
         """A product in a register tile counts as a small part of an element that is moved."""
-        return self.traffic // (2 * self.itemsize) + self.op.flop // 16
+        return ceil_div(self.traffic, 2 * self.itemsize) + self.op.flop // 16
 
     def option_groups(self) -> list[list[Knobs]]:
         has_products = self.op.flop > self.traffic

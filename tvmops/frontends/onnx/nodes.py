@@ -225,8 +225,6 @@ def _resize(node: OnnxNode) -> Value:
     if is_old and mode == b"nearest" and scales.min() < 1 < scales.max():
         raise Unsupported("enlarging and shrinking at once before opset 11")
     rounding = ("floor" if scales.min() >= 1 else "ceil") if is_old else rounding
-    if mode == b"linear" and node.is_raw:
-        raise Unsupported("linear interpolation of integers")
     fields = {
         "shape": shape,
         "scales": scales,
@@ -234,7 +232,8 @@ def _resize(node: OnnxNode) -> Value:
     }
     if mode == b"nearest":
         return node.builder.move(Resize, x, mode=rounding, **fields)
-    return node.builder.move(Resize, node.builder.convert(x), mode="linear", **fields)
+    y = node.builder.move(Resize, node.builder.convert(x), mode="linear", **fields)
+    return node.builder.convert(y, x.number) if node.is_raw else y
 
 
 def _reshaped(shape_of: Callable[[np.ndarray, OnnxNode], Sequence[int]], node: OnnxNode) -> Value:
