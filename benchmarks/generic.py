@@ -47,6 +47,7 @@ def memory_bound(side: int, channels: int) -> dict[str, Operator]:
 
 
 def timer(site: Site, op: Operator) -> contextlib.AbstractContextManager:
+    op = op.with_strides(op.inputs, op.outputs)
     return kernel_timer(site, case_for(op), default_config(op, site.target, site.threads))
 
 
@@ -62,12 +63,14 @@ def share_of_copying(site: Site, op: Operator, seconds: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--time", type=float, default=0.3, help="seconds of timing each")
-    seconds = parser.parse_args().time
+    parser.add_argument("--only", default="", help="the definitions with this in their name")
+    options = parser.parse_args()
+    seconds = options.time
     sizes = (28, 72), (80, 64), (320, 40)
     with open_site(None, "native", 1) as site:
         print(f"{'share of copying speed':30}", *(f"{f'{side}×{side}×{channels}':>12}" for side, channels in sizes))
         columns = [memory_bound(*size) for size in sizes]
-        for name in columns[0]:
+        for name in (name for name in columns[0] if options.only in name):
             print(f"{name:30}", *(f"{share_of_copying(site, ops[name], seconds):12.0%}" for ops in columns), flush=True)
         peak = Roofline(site).peak(Conv2d((1, 1, 1, 1), out_channels=1, kernel=1))
         for rows, depth, columns in (256, 256, 256), (197, 64, 197), (50, 1000, 333):

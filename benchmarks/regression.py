@@ -50,7 +50,9 @@ for line in sys.stdin:
 def server(folder: Path | None, options: argparse.Namespace) -> Iterator[Timer]:
     command = [sys.executable, "-P", "-c", SERVER, str(options.threads), str(int(options.shipped_logs))]
     environment = os.environ | ({"PYTHONPATH": str(folder.resolve())} if folder else {})
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
 
         def ask(line: object) -> float:
             print(line, file=process.stdin, flush=True)

@@ -132,6 +132,17 @@ def window_of(access: Access, positions: np.ndarray) -> tuple[np.ndarray, np.nda
     return least, np.where(exists, offsets - least[..., None], -1)
 
 
+def widened_window(access: Access, starts: np.ndarray, length: int) -> tuple[int, int]:
+    """A length that one load takes, and how far the windows move back, if they then stay among the line's elements."""
+    assert access.offsets is not None
+    if length > 0:
+        existing, whole = access.offsets[access.mask], 1 << (length - 1).bit_length()
+        shift = max(int(starts.max() + whole - 1 - existing.max()), 0)
+        if starts.min() - shift >= existing.min():
+            return whole, shift
+    return length, 0
+
+
 def axis_with_shared_loads(formula: Formula, axes: Sequence[Axis], line: Line) -> Axis | None:
     """The last of `axes` along which a reduction would load the same vectors again."""
     loaded = [formula.depends[read.var.name] for read in reads_in(reductions_in(formula.statements))]

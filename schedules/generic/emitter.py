@@ -15,7 +15,7 @@ from tvm import ir, te, tirx
 from tvmops.definition.primitives import PREFIX, Expr, call_name, constant, dtype_of, entry, pick, select, table_of
 from tvmops.ops import View
 from tvmops.ops.geometry import Extent, clamp
-from tvmops.schedules.generic.access import Access, Line, access_of, window_of
+from tvmops.schedules.generic.access import Access, Line, access_of, widened_window, window_of
 from tvmops.schedules.generic.formula import Formula, Read, Reduction, Statement, Value, substituted
 from tvmops.schedules.generic.storage import Storage
 from tvmops.schedules.tile.program import Program
@@ -79,7 +79,7 @@ class Emitter:
     def run(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
             if isinstance(statement, Read):
-                self._read(statement)
+                self.read(statement)
             elif isinstance(statement, Value):
                 self.assign(self.new_array(statement.var), partial(self.value, statement.expression))
             else:
@@ -99,7 +99,7 @@ class Emitter:
             buffer = self.stage.declare(stored.tensor)
             with self.each(self.sides, is_copy=True) as point:
                 whole = stored.view.address(self.formula.indices)
-                address = self.value(whole, point) if access.step is None else self._affine(access, point)
+                address = self.value(whole, point) if access.step is None else self.address(access, point)
                 self.stage.write(buffer, address, values.at(point))
 
     def new_array(self, variable: Expr) -> Array:
@@ -198,7 +198,7 @@ class Emitter:
             if array is not new:
                 self.assign(array, new.at)
 
-    def _read(self, read: Read) -> None:
+    def read(self, read: Read) -> None:
         stored, side, array = self.storage[read.tensor], self.sides[-1], self.new_array(read.var)
         access = access_of(self.formula, read, stored.view, side.line, side.starts is not None)
         buffer = self.stage.declare(stored.tensor)
@@ -216,37 +216,41 @@ class Emitter:
             )
 
         def stepped(point: Point) -> Expr:
-            return guarded(tirx.BufferLoad(buffer, [self._affine(access, point)]), point)
+            return guarded(tirx.BufferLoad(buffer, [self.address(access, point)]), point)
 
         if access.is_affine and (access.is_gathered or access.step in (0, 1) or side.lanes == 1):
             return self.assign(array, stepped, is_copy=access.step == 1)
         if access.is_gathered:
             return self.assign(array, gathered)
         for vector in range(side.count):
-            start, distances = self._window(access, vector)
+            start, length, distances = self._window(access, vector)
             with self.each(array.sides[:-1]) as point, self.stage.unrolled(side.lanes, is_vector=True) as lane:
                 first = self.value(access.base, point) + start
                 element = constant(0, read.var)
                 if np.array_equal(distances, np.arange(side.lanes)):
                     element = guarded(tirx.BufferLoad(buffer, [first + lane]), point)
                 elif distances.max() >= 0:
-                    window = tirx.BufferLoad(buffer, [first]), int(distances.max()) + 1
+                    window = tirx.BufferLoad(buffer, [first]), length
                     element = guarded(pick(*window, entry(np.maximum(distances, 0).astype("int32"), lane)), point)
                 self.stage.write(array.buffer, array.address(point | {side: vector * side.lanes + lane}), element)
 
-    def _affine(self, access: Access, point: Point) -> Expr:
+    def address(self, access: Access, point: Point) -> Expr:
+        """Of an access with a constant step."""
         side = self.sides[-1]
         return self.value(access.base, point) + (side.first + point[side]) * access.step
 
-    def _window(self, access: Access, vector: int) -> tuple[Extent, np.ndarray]:
-        """The offset of the first element that one vector takes, and its lanes' distances from there."""
+    def _window(self, access: Access, vector: int) -> tuple[Extent, int, np.ndarray]:
+        """The offset and the length of what one vector loads, and its lanes' distances from that offset."""
         side = self.sides[-1]
         if access.is_affine:
             assert access.step is not None
             offsets = np.arange(side.lanes) * access.step
-            return (side.first + vector * side.lanes) * access.step + int(offsets.min()), offsets - offsets.min()
-        starts, distances = window_of(access, side.positions[:, vector])
+            first = (side.first + vector * side.lanes) * access.step + int(offsets.min())
+            return first, int(np.ptp(offsets)) + 1, offsets - offsets.min()
+        starts, (distances, *_) = window_of(access, side.positions[:, vector])
+        length, shift = widened_window(access, starts, int(distances.max()) + 1)
+        starts, distances = starts - shift, np.where(distances < 0, -1, distances + shift)
         steps = np.diff(starts).tolist() or [0]
         if len(set(steps)) > 1:
-            return self.table_load(starts.astype("int32"), side.number), distances[0]
-        return int(starts[0]) + side.number * steps[0], distances[0]
+            return self.table_load(starts.astype("int32"), side.number), length, distances
+        return int(starts[0]) + side.number * steps[0], length, distances

@@ -28,6 +28,7 @@ from tvmops.errors import InputError
 from tvmops.ops.geometry import Extent
 from tvmops.ops.views import MAX_ELEMENTS
 from tvmops.schedules.generic.formula import Axis, Formula, Read, Reduction, Statement, Value, reads_in, variables_in
+from tvmops.schedules.generic.periods import periodic
 from tvmops.schedules.generic.scalars import INSTRUCTIONS, rebuilt, widened, working_dtype
 from tvmops.schedules.tile.program import Stored, stored_dtype
 
@@ -141,9 +142,12 @@ class _Inliner:
             tensor, *index = node.args
             return self._element(tensor, [self._visit(i, scope._replace(is_index=True)) for i in index], scope)
         if name == PREFIX + "entry" and not (scope.is_index and "int" in dtype_of(node)):
-            values = table_of(node)
+            values, position = table_of(node), node.args[0]
+            if (form := periodic(values.view(f"int{8 * values.itemsize}"))) and form.step == 0:
+                # One period is enough, and the rows of a tile then read constants.
+                values, position = values[: len(form.pattern)], position % len(form.pattern)
             self._tables[table := te.placeholder(values.shape, values.dtype.name, "table")] = values
-            return self._element(table, [self._visit(node.args[0], scope._replace(is_index=True))], scope)
+            return self._element(table, [self._visit(position, scope._replace(is_index=True))], scope)
         if name == "if_then_else":
             condition = self._visit(node.args[0], scope._replace(is_index=True))
             sides = (

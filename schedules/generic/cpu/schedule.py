@@ -8,27 +8,31 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import tvm_ffi
+from tvm import ir, tirx
 
-from tvmops.definition.primitives import Expr, dtype_of, extents_of
+from tvmops.definition.primitives import Expr, dtype_of, extents_of, table_of
 from tvmops.ops.geometry import Extent, ceil_div, with_extent
 from tvmops.schedules.cpu.space import TASK_ELEMENTS
-from tvmops.schedules.generic.access import Line
+from tvmops.schedules.generic.access import Line, access_of
 from tvmops.schedules.generic.cpu.space import GenericCpuSpace
 from tvmops.schedules.generic.cpu.tiling import Tiler, Tiling
 from tvmops.schedules.generic.emitter import Array, Emitter, Point, Side
-from tvmops.schedules.generic.formula import Axis, Formula, Reduction, reads_in, reductions_in
+from tvmops.schedules.generic.formula import Axis, Formula, Read, Reduction, reads_in, reductions_in
+from tvmops.schedules.generic.periods import is_entry_along, periodic
 from tvmops.schedules.generic.storage import Storage, formulas_and_storage, inner_tensor, is_static, order_like_reads
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.tiling import Blocks, Tiles, power_of_two_below
 
 # Short rows are taken in larger numbers, up to so many elements.
-_BLOCK_ELEMENTS = 512
+_BLOCK_ELEMENTS = 2048
+_CACHE_LINE = 64
 
 
 class _Group(NamedTuple):
@@ -129,7 +133,7 @@ def _single_stage(program: Program, storage: Storage, formula: Formula, axes: Se
     most_parts = max(run.tiles if isinstance(run.tiles, int) else 1 for run in tiling.runs)
     tasks = _Tasks(program, Line(tuple(tiling.outer)), rows, _task_count(formula, knobs), knobs["columns"], most_parts)
     with tasks.loops() as (scalars, first_row):
-        emitter = _CpuEmitter(program, tasks.stage, storage, formula, (), scalars, along=tiling.along)
+        emitter = _CpuEmitter(program, tasks.stage, storage, formula, (), scalars, tiling=tiling)
         _emit_line(emitter, tiling, Side(tiling.row_axis, first_row, rows.size), {}, tasks.part, tasks.parts)
 
 
@@ -170,13 +174,15 @@ def _stage_by_rows(
                 {piece.name: first_row},
                 Tiles(tiling.row_axis.length, min(tiling.rows, tiling.row_axis.length)),
             )
+            # The second pass over a block finds it in the cache, and meanwhile fetches the next.
+            ahead = piece if formula is group.formulas[1] else None
             with ExitStack() as loops:
                 for axis in tiling.outer:
                     fixed[axis.name] = loops.enter_context(stage.loop(axis.extent, origins.get(axis.name, 0)))
                 first = own_rows.start(loops.enter_context(stage.loop(own_rows.number))) + _origin(
                     tiling.row_axis, origins
                 )
-                emitter = _CpuEmitter(program, stage, storage, formula, (), fixed, along=tiling.along)
+                emitter = _CpuEmitter(program, stage, storage, formula, (), fixed, tiling=tiling, ahead=ahead)
                 _emit_line(emitter, tiling, Side(tiling.row_axis, stage.let(first), own_rows.size), origins)
 
 
@@ -203,14 +209,52 @@ def _emit_line(
             tile.store()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _CpuEmitter(Emitter):
-    along: Mapping[str, tuple[Line, int]] = field(default_factory=dict)
+    tiling: Tiling
+    ahead: Axis | None = None  # a piece of an axis; what is read along it is prefetched for the next piece
+
+    def value(self, expression: Expr, point: Point) -> Expr:
+        if not self.tiling.has_periodic_rows:
+            return super().value(expression, point)
+        rows = self.sides[0]
+
+        def as_arithmetic(call: Expr) -> Expr:
+            form = is_entry_along(call, rows.line.axes[0]) and periodic(table_of(call))
+            is_in_step = form and rows.size % len(form.pattern) == 0 and len(table_of(call)) == rows.line.length
+            return form.at(rows.first, point[rows], rows.size) if form and is_in_step else call
+
+        return super().value(tvm_ffi.structural_map(tirx.convert(expression), (ir.Call, as_arithmetic)), point)
+
+    def read(self, read: Read) -> None:
+        super().read(read)
+        if self.ahead:
+            self._prefetch(read, self.arrays[read.var.name].sides, self.ahead)
+
+    def store(self) -> None:
+        super().store()
+        rows, first = self.sides[0], self.formula.tensors[0]
+        stored = self.storage[first].view
+        # Stores that go from row to row are no stream that the hardware would follow.
+        if self.tiling.has_periodic_rows and stored.elements * stored.itemsize > self.program.target.core.l2_bytes:
+            piece = rows.line.axes[0]._replace(extent=rows.size)
+            self._prefetch(Read(None, first, tuple(self.formula.indices), ()), self.sides, piece)
+
+    def _prefetch(self, read: Read, sides: Sequence[Side], piece: Axis) -> None:
+        """What the same place of the next piece will read."""
+        stored, side = self.storage[read.tensor], self.sides[-1]
+        access = access_of(self.formula, read, stored.view, side.line, knows_positions=False)
+        pairs = zip(read.indices, stored.view.strides, strict=True)
+        distance = piece.extent * sum(stride for index, stride in pairs if index.same_as(piece.var))
+        if access.step == 1 and distance:
+            starts = range(0, side.size, _CACHE_LINE // stored.view.itemsize)
+            with self.each(sides[:-1]) as point:
+                self.stage.prefetch(stored.tensor, (self.address(access, point) + distance + i for i in starts))
 
     def reduce(self, reduction: Reduction) -> None:
-        if reduction.totals[0].name not in self.along:
+        if reduction.totals[0].name not in self.tiling.along:
             return super().reduce(reduction)
-        line, lanes = self.along[reduction.totals[0].name]
+        line, lanes = self.tiling.along[reduction.totals[0].name]
         results = list(map(self.new_array, reduction.totals))
 
         def with_lanes(side: Side, totals: Sequence[Array], **changes: Any) -> tuple[_CpuEmitter, list[Array]]:

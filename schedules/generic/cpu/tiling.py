@@ -30,6 +30,7 @@ from tvmops.schedules.generic.formula import (
     variables_in,
     walk,
 )
+from tvmops.schedules.generic.periods import period_along
 from tvmops.schedules.generic.storage import Storage
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.program import Program
@@ -58,6 +59,7 @@ class Tiling(NamedTuple):
     is_patterned: bool  # whether each run has one pattern of lanes, which its code may rely on
     row_axis: Line  # of one axis, or of none
     rows: int
+    has_periodic_rows: bool  # whether each tile's rows are whole periods of the tables that they index
     outer: list[Axis]  # the other axes, from the slowest
     along: dict[str, tuple[Line, int]]  # for the reductions with vectors along their own axes: that line, and its lanes
 
@@ -77,6 +79,9 @@ class Tiler:
         along = {name: choice for name, choice in choices.items() if choice}
         row_axis = axis_with_shared_loads(self._formula, outer, line)
         vectors, rows = self._knobs["vectors"], self._knobs["rows"] if row_axis else 1
+        period = period_along(outer[-1], self._reads) if outer and not (self._reductions or pieces) else None
+        if period:
+            vectors, rows = min(vectors, registers // 16), min(2 * self._knobs["rows"], 8, outer[-1].extent)
         if along:
             lanes, vectors, rows = min(lanes, _SUMS_IN_FLIGHT), 1, min(rows, registers // _SUMS_IN_FLIGHT - 2, 4)
             wider = max(_SUMS_IN_FLIGHT // (lanes * rows), 1)
@@ -87,9 +92,11 @@ class Tiler:
         widest = max(run.vectors for run in runs)
         # Each row has its sums. A vector of each column and two temporaries take the other registers.
         rows = max(min(rows, (registers - widest - 2) // widest), 1)
+        rows = max(rows // period, 1) * period if period else rows
         row_axis = row_axis or (outer[-1] if outer else None)
         outer = [axis for axis in outer if axis is not row_axis]
-        return Tiling(line, lanes, runs, is_patterned, Line((row_axis,) if row_axis else ()), rows, outer, along)
+        row_line = Line((row_axis,) if row_axis else ())
+        return Tiling(line, lanes, runs, is_patterned, row_line, rows, bool(period), outer, along)
 
     def _lanes_for_dtypes(self) -> int:
         """Those of the widest arithmetic. Integers narrow best from several vectors at once."""
@@ -134,6 +141,8 @@ class Tiler:
 
     def _fills_vectors(self, line: Line, longer: Line) -> bool:
         if line.length >= 2 * self._most_lanes or line.length == self._most_lanes:
+            return False
+        if line.length > self._most_lanes and period_along(longer.axes[0], self._reads):
             return False
         accesses = [self._access(read, longer, knows_positions=True) for read in self._reads]
         if any(access.is_gathered for access in accesses):

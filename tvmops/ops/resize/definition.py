@@ -24,18 +24,17 @@ def resize(op: Resize, x: TeTensor) -> TeTensor:
         """The element at `index`, which is still an output's on `axes`."""
         if not axes:
             return cast(x(*index), "float32") if op.mode == "linear" else x(*index)
-        axis, positions = axes[0], op.positions(axes[0]).astype("float64")
+        axis, positions = axes[0], op.positions(axes[0])
 
         def at(sources: np.ndarray) -> Expr:
-            return sampled(with_extent(index, axis, entry(sources.astype("int32"), index[axis])), axes[1:])
+            inside = sources.clip(0, op.input_shape[axis] - 1).astype("int32")
+            return sampled(with_extent(index, axis, entry(inside, index[axis])), axes[1:])
 
         if op.mode != "linear":
             return at(_NEAREST[op.mode](positions))
         low = np.floor(positions)
-        high, weight = (
-            np.minimum(low + 1, op.input_shape[axis] - 1),
-            entry((positions - low).astype("float32"), index[axis]),
-        )
-        return named(weight, lambda weight: at(low) * (1.0 - weight) + at(high) * weight)
+        weight = entry((positions - low).astype("float32"), index[axis])
+        return named(weight, lambda weight: at(low) * (1.0 - weight) + at(low + 1) * weight)
 
-    return te.compute(op.shape, lambda *index: cast(sampled(index, op.resized_axes), op.dtype), name="resized")
+    axes = sorted(op.resized_axes, key=lambda axis: axis != op.last_axis)
+    return te.compute(op.shape, lambda *index: cast(sampled(index, axes), op.dtype), name="resized")

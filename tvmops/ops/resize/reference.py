@@ -10,7 +10,7 @@ from tvmops.reference import implementation
 @implementation.register(Resize)
 def resize(op: Resize, x: np.ndarray) -> np.ndarray:
     for axis in op.resized_axes:
-        fractions, wholes = np.modf(op.positions(axis).astype("float64"))
+        fractions, wholes = np.modf(op.positions(axis).clip(0, x.shape[axis] - 1))
         below, above = (x.take(wholes.astype("int64") + step, axis, mode="clip") for step in (0, 1))
         fractions = fractions.reshape(with_extent([1] * x.ndim, axis, -1))
         if op.mode == "linear":

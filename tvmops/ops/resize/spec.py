@@ -1,16 +1,17 @@
 """Resizing by nearest neighbours or by linear interpolation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tvmops.errors import InputError
 from tvmops.ops.base import operator
-from tvmops.ops.fields import any_shape, choice, each, parsed, real, refuse
+from tvmops.ops.fields import any_shape, choice, each, integer, parsed, real, refuse
 from tvmops.ops.typed import TypedOperator
+from tvmops.ops.views import View
 
 _HALF = np.float32(0.5)
 # Where output `x` lies on an axis of `n` inputs and `m` outputs, rounded as the runtimes round it. The first six
@@ -38,7 +39,8 @@ _MOST_LINEAR_AXES = 4
 class Resize(TypedOperator):
     """To `shape`. `mode` is "linear", or for nearest neighbours one of `ROUNDINGS`. Edges are repeated.
 
-    `scales` are outputs for each input on each axis, if the shapes do not tell them exactly.
+    `scales` are outputs for each input on each axis, if the shapes do not tell them exactly. `last_axis` is
+    interpolated last, which changes only the rounding.
     """
 
     keeps_axes = True
@@ -47,6 +49,7 @@ class Resize(TypedOperator):
     mode: str = parsed(choice("linear", *ROUNDINGS))
     coordinates: str = parsed(choice(*COORDINATES), "half_pixel")
     scales: tuple[float, ...] | None = parsed(each(real), None)
+    last_axis: int | None = parsed(integer(0), None)
 
     def _check(self) -> None:
         if len(self.shape) != len(self.input_shape):
@@ -66,12 +69,16 @@ class Resize(TypedOperator):
         scales = self.scales or [1] * len(self.shape)
         return [axis for axis, n in enumerate(self.input_shape) if n != self.shape[axis] or scales[axis] != 1]
 
+    def with_strides(self, inputs: Sequence[View], outputs: Sequence[View]) -> Self:
+        """A register tile's rows run along the second fastest axis, and share what was interpolated before it."""
+        return self.replace(last_axis=outputs[0].order[-2:][0])
+
     def positions(self, axis: int) -> np.ndarray:
-        """Where each output lies among the inputs, from the first of them to the last."""
+        """Where each output lies among the inputs. Near the edges, it may lie outside them."""
         n, m = np.float32(self.input_shape[axis]), np.float32(self.shape[axis])
         scale = np.float32(self.scales[axis]) if self.scales else m / n
-        return np.clip(
-            COORDINATES[self.coordinates](np.arange(self.shape[axis], dtype="float32"), n, m, scale), 0, n - 1
+        return COORDINATES[self.coordinates](np.arange(self.shape[axis], dtype="float32"), n, m, scale).astype(
+            "float64"
         )
 
     @property
