@@ -35,7 +35,7 @@ for line in sys.stdin:
         continue
     work, rng = eval(line), np.random.default_rng(0)
     if isinstance(work, Model):
-        run, ports = build(work, threads=threads), [(x.shape, x.dtype) for x in work.inputs]
+        run, ports = build(work, threads=threads), [(x.shape, x.number.dtype) for x in work.inputs]
     else:
         weights = [rng.normal(0, 2, work.weight_shape).astype(work.dtype)] if hasattr(work, "weight_shape") else []
         config = None if is_tuned else configs(work, threads=threads)[0]

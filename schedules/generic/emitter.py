@@ -16,7 +16,7 @@ from tvmops.definition.primitives import PREFIX, Expr, call_name, constant, dtyp
 from tvmops.ops import View
 from tvmops.ops.geometry import Extent, clamp
 from tvmops.schedules.generic.access import Access, Line, access_of, widened_window, window_of
-from tvmops.schedules.generic.formula import Formula, Read, Reduction, Statement, Value, substituted
+from tvmops.schedules.generic.formula import Assignment, Formula, Read, Reduction, Statement, substituted
 from tvmops.schedules.generic.storage import Storage
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.stage import Stage
@@ -80,7 +80,7 @@ class Emitter:
         for statement in statements:
             if isinstance(statement, Read):
                 self.read(statement)
-            elif isinstance(statement, Value):
+            elif isinstance(statement, Assignment):
                 self.assign(self.new_array(statement.var), partial(self.value, statement.expression))
             else:
                 self.reduce(statement)

@@ -32,7 +32,7 @@ class Read(NamedTuple):
     guards: tuple[Expr, ...]
 
 
-class Value(NamedTuple):
+class Assignment(NamedTuple):
     var: Expr
     expression: Expr
 
@@ -49,7 +49,7 @@ class Reduction(NamedTuple):
     is_ordered: bool  # whether another order of the terms would change more than the rounding
 
 
-Statement = Read | Value | Reduction
+Statement = Read | Assignment | Reduction
 
 
 class Formula(NamedTuple):

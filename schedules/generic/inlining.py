@@ -27,7 +27,16 @@ from tvmops.definition.primitives import (
 from tvmops.errors import InputError
 from tvmops.ops.geometry import Extent
 from tvmops.ops.views import MAX_ELEMENTS
-from tvmops.schedules.generic.formula import Axis, Formula, Read, Reduction, Statement, Value, reads_in, variables_in
+from tvmops.schedules.generic.formula import (
+    Assignment,
+    Axis,
+    Formula,
+    Read,
+    Reduction,
+    Statement,
+    reads_in,
+    variables_in,
+)
 from tvmops.schedules.generic.periods import periodic
 from tvmops.schedules.generic.scalars import INSTRUCTIONS, rebuilt, widened, working_dtype
 from tvmops.schedules.tile.program import Stored, stored_dtype
@@ -120,7 +129,7 @@ class _Inliner:
         is_index = "int" in dtype_of(value) and not self._has_data(value) and scope.is_index
         if is_index or isinstance(value, ir.Var | tirx.IntImm | tirx.FloatImm) or dtype_of(value) == "bool":
             return value
-        scope.statements.append(Value(self._variable(dtype_of(value), value), value))
+        scope.statements.append(Assignment(self._variable(dtype_of(value), value), value))
         return scope.statements[-1][0]
 
     def _body(self, op: Any, index: Sequence[Expr], scope: _Scope) -> list[Expr]:

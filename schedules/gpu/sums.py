@@ -16,7 +16,7 @@ from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import Arithmetic, Parameters, arithmetic_for
 from tvmops.schedules.tile.filters import prepare_filters
 from tvmops.schedules.tile.nests import serial
-from tvmops.schedules.tile.packing import Reduction, pack_weights
+from tvmops.schedules.tile.packing import PackedReduction, pack_weights
 
 
 class _HalfPairs(Arithmetic):
@@ -66,7 +66,7 @@ class Sums:
 
         tap_length = self.space.tap_words * format.depth
         view = te.placeholder((shape[0], 1, 1, *shape[1:]), format.weight_word, self.weights.op.name)
-        reduction = Reduction(1, 1, self.space.words * format.depth, format)
+        reduction = PackedReduction(1, 1, self.space.words * format.depth, format)
         stage.emit(pack_weights(self.arithmetic, reduction, view, stage.position[0], weight), serial)
 
     def _parameters(self, vector: Expr, lane: Expr) -> Parameters:

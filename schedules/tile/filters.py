@@ -9,7 +9,7 @@ from tvmops.schedules.tile.arithmetic import Arithmetic
 from tvmops.schedules.tile.nests import serial
 from tvmops.schedules.tile.packing import (
     Filters,
-    Reduction,
+    PackedReduction,
     channel_of,
     flag_overflow,
     pack_parameters,
@@ -53,7 +53,7 @@ def pack_tiles(
     program: Program,
     arithmetic: Arithmetic,
     tiles: tuple[int, int, int],
-    reduction: Reduction,
+    reduction: PackedReduction,
     weight: Callable[..., Expr],
 ) -> TeTensor:
     """Packs the user's `weight(tile, row, run, position, vector, lane)`."""
@@ -67,7 +67,7 @@ def pack_tiles(
 
 
 def pack_filters(
-    program: Program, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: Reduction
+    program: Program, arithmetic: Arithmetic, filters: Filters, tiles: FilterTiles, reduction: PackedReduction
 ) -> TeTensor:
     """The weights as they are, tile by tile. A run of the reduction is one tap, or a whole row of them."""
     inputs = filters.op.group_inputs

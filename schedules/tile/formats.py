@@ -12,7 +12,7 @@ class Format(NamedTuple):
     weight: str
     accumulator: str
     depth: int = 1
-    is_crossed: bool = False  # see `compute.crossing`
+    is_crossed: bool = False  # see `cpu/crossing/tile.py`
 
     @property
     def operand_bytes(self) -> int:

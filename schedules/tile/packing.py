@@ -37,7 +37,7 @@ class Filters(NamedTuple):
         return te.compute((1,), lambda _: te.sum(cast(term(centred), "int64"), axis=[ky, kx, c]), name=name)[0]
 
 
-class Reduction(NamedTuple):
+class PackedReduction(NamedTuple):
     """The terms of one sum: `rows` × `runs` stretches of `length` operands that lie side by side in memory."""
 
     rows: int
@@ -64,7 +64,7 @@ def channel_of(tiles: FilterTiles, first_channel: Expr, vector: Expr, lane: Expr
     return first_channel + te.min(vector * tiles.lanes + lane, tiles.width - 1)
 
 
-def packed_shape(arithmetic: Arithmetic, tiles: tuple[int, int, int], reduction: Reduction) -> tuple[int, ...]:
+def packed_shape(arithmetic: Arithmetic, tiles: tuple[int, int, int], reduction: PackedReduction) -> tuple[int, ...]:
     """For `tiles`, given as (number, vectors, lanes)."""
     number, vectors, lanes = tiles
     return number, reduction.rows, reduction.runs, reduction.words, vectors + arithmetic.needs_input_sums, lanes
@@ -72,7 +72,7 @@ def packed_shape(arithmetic: Arithmetic, tiles: tuple[int, int, int], reduction:
 
 def pack_weights(
     arithmetic: Arithmetic,
-    reduction: Reduction,
+    reduction: PackedReduction,
     packed: TeTensor,
     tile: Expr,
     weight: Callable[[Expr, Expr, Expr, Expr, Expr], Expr],

@@ -13,7 +13,7 @@ from tvmops.ops import Operator, Quant, TypedOperator, View
 from tvmops.ops.elementwise.spec import Elementwise
 
 
-class Step(NamedTuple):
+class EpilogueStep(NamedTuple):
     """An elementwise operator in an epilogue. Its `inputs` are broadcast to the shape of the node's output, and None
     among them stands for the value so far."""
 
@@ -30,7 +30,7 @@ class Node(NamedTuple):
     outputs: tuple[Tensor, ...]
     weights: np.ndarray | None = None
     bias: np.ndarray | None = None
-    epilogue: tuple[Step, ...] = ()
+    epilogue: tuple[EpilogueStep, ...] = ()
 
     @property
     def reads(self) -> list[Tensor]:
@@ -41,7 +41,7 @@ class Node(NamedTuple):
         return " + ".join([self.op.kind, *(step.op.kind for step in self.epilogue)])
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Node":
-        epilogue = (Step(op, tuple(x and change(x) for x in inputs)) for op, inputs in self.epilogue)
+        epilogue = (EpilogueStep(op, tuple(x and change(x) for x in inputs)) for op, inputs in self.epilogue)
         inputs, outputs = (tuple(map(change, side)) for side in (self.inputs, self.outputs))
         return self._replace(inputs=inputs, outputs=outputs, epilogue=tuple(epilogue))
 

@@ -61,7 +61,8 @@ def build(  # type: ignore[misc]
     chosen, threads = driven_by(chosen, machine.target.arch), chosen.threads(thread_count(threads))
     if isinstance(op, Graph):
         return Network(op, chosen, threads, choose_configs(op, chosen, threads, log, machine.model))
-    return Kernel(take_parameters(op, weights, bias), chosen, threads, log, config)
+    parameters = take_parameters(op, weights, bias)
+    return (Kernel if len(op.inputs) == 1 else _KernelOfSeveralInputs)(parameters, chosen, threads, log, config)
 
 
 class Kernel(Network):
@@ -81,18 +82,16 @@ class Kernel(Network):
         self.op, self.config, self.source = op, choice.config, choice.source
         self._parameters, self._log, self._forced = parameters, log, config
         self._resized: dict[tuple[int, int, int], Self] = {}
-        (x, *others), (y, *more) = op.inputs, op.outputs
-        is_plain = x.is_dense and y.is_dense and x.dtype == y.dtype and not (others or more)
+        x, (y, *more) = op.inputs[0], op.outputs
+        is_plain = x.is_dense and y.is_dense and x.dtype == y.dtype and not more
         self._dtype, self._plain_shape = np.dtype(x.dtype), x.shape if is_plain else None
         self._output_shape, self._new_output = y.shape, self._new_outputs[0]
 
-    def __call__(self, x: Any, *others: Any, out: Any = None, queue: Any = None) -> Any:  # type: ignore[override]
-        """As for a network. `out` and `queue` may also follow the inputs.
+    def __call__(self, x: Any, out: Any = None, queue: Any = None) -> Any:  # type: ignore[override]
+        """As for a network.
 
         With a channel stride, `x` and `out` may each be the wide array or, in the host's memory, its real channels.
         """
-        if others and len(others) >= len(self.inputs):
-            *others, out, queue = (*others, queue)[: len(self.inputs) + 1]  # type: ignore[assignment]
         dtype = self._dtype
         if type(x) is np.ndarray and x.shape == self._plain_shape and x.dtype is dtype and queue is None:
             y = self._new_output() if out is None else out
@@ -103,7 +102,7 @@ class Kernel(Network):
             except ValueError:
                 pass  # strided or read-only; these, like misaligned and overlapping arrays, go the long way
         if not isinstance(self.op, ImageOperator):
-            return super().__call__(x, *others, out=out, queue=queue)
+            return super().__call__(x, out=out, queue=queue)
         if self._is_on_device([x], [out], queue):
             kernel = self._for_size(*self._size_of(ARRAYS[self.target.gpu.api](x, queue).take("x", x)))
             shapes = list(map(wide_shape, (kernel._image_op.input, kernel._image_op.output)))
@@ -173,6 +172,10 @@ class Kernel(Network):
 
 def _shapes_of(image: Image) -> str:
     return str(image.shape) if image.is_dense else f"{image.shape} or {wide_shape(image)}"
+
+
+class _KernelOfSeveralInputs(Kernel):
+    __call__ = Network.__call__
 
 
 def _check_output(out: np.ndarray, image: Image, dtype: str) -> None:

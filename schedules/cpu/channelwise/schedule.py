@@ -1,4 +1,4 @@
-"""The schedule of channelwise convolution. `spaces.channelwise` explains its knobs."""
+"""The schedule of channelwise convolution. `space.py` explains its knobs."""
 
 import itertools
 from contextlib import ExitStack
@@ -20,7 +20,7 @@ from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
 from tvmops.schedules.tile.filters import pack_tiles, prepare_filters
 from tvmops.schedules.tile.nests import Skew, registers
-from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import StoredImage
 from tvmops.schedules.tile.tiling import Tiles
@@ -68,7 +68,7 @@ class _Channelwise:
 
     def build(self) -> None:
         program, op, stage, tiles, arithmetic = self.program, self.op, self.stage, self.tiles, self.arithmetic
-        lanes, reduction = tiles.lanes, Reduction(1, 1, op.reduction, arithmetic.format)
+        lanes, reduction = tiles.lanes, PackedReduction(1, 1, op.reduction, arithmetic.format)
         # The table has each tile's channels apart, in the order of its lanes.
         columns = tiles.number * lanes
         filters, table = prepare_filters(program, arithmetic, columns, lambda k: self._channel(k // lanes, k % lanes))

@@ -1,6 +1,6 @@
 """Cycles for each unit of each kind of work that a space counts: a table for each family of cores.
 
-`benchmarks/fit_costs.py` refits one from a tuning log. `docs/tuning.md` says what the kinds of work are.
+`benchmarks/fit_costs.py` refits one from a tuning log. `docs/architecture.md` says what the kinds of work are.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Where the two corrections of `compute.crossing` are computed and kept."""
+"""Where the two corrections of `cpu/crossing/tile.py` are computed and kept."""
 
 from typing import NamedTuple
 

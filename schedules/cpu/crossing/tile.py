@@ -13,11 +13,11 @@ from tvm import te
 from tvmops.definition.primitives import Expr, TeTensor, dot, reduce_axes
 from tvmops.schedules.cpu.direct.tile import Reader
 from tvmops.schedules.cpu.dot.tile import dot_sums
-from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.tiling import Tiles, power_of_two_below
 
 
-def weight_excess(weights: TeTensor, reduction: Reduction, tile: Expr, rows: int) -> TeTensor:
+def weight_excess(weights: TeTensor, reduction: PackedReduction, tile: Expr, rows: int) -> TeTensor:
     """u·v of one packed tile, as (sums, vectors, lanes). Each sum takes so many rows."""
     row, run, step = axes = reduce_axes(row=rows, run=reduction.runs, step=reduction.steps)
 
@@ -28,7 +28,9 @@ def weight_excess(weights: TeTensor, reduction: Reduction, tile: Expr, rows: int
     return te.compute((reduction.rows // rows, *weights.shape[-2:]), total, name="weight_excess")
 
 
-def input_excess(reduction: Reduction, pixels: int, read: Reader, rows: tuple[Expr, int], most_lanes: int) -> TeTensor:
+def input_excess(
+    reduction: PackedReduction, pixels: int, read: Reader, rows: tuple[Expr, int], most_lanes: int
+) -> TeTensor:
     """a·b of each pixel, and of the last one again up to a power of two."""
     cover = Tiles(reduction.steps, power_of_two_below(min(reduction.steps, most_lanes)))
 

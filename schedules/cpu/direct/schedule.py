@@ -1,4 +1,4 @@
-"""The schedule of direct convolution. `spaces.direct` explains its knobs."""
+"""The schedule of direct convolution. `space.py` explains its knobs."""
 
 from contextlib import ExitStack
 
@@ -17,7 +17,7 @@ from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
 from tvmops.schedules.tile.filters import pack_filters, prepare_filters
 from tvmops.schedules.tile.nests import Schedule, Skew, registers
-from tvmops.schedules.tile.packing import Filters, Reduction
+from tvmops.schedules.tile.packing import Filters, PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import StoredImage
 from tvmops.targets.cpu import CACHE_LINE_BYTES
@@ -47,7 +47,7 @@ class Direct:
         self.program, self.space, self.knobs = program, space, knobs
         self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["vectors"])
         length = space.run_length(knobs["staged"])
-        self.reduction = Reduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format)
+        self.reduction = PackedReduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format)
 
         # At another size, a window may pass the edge although it does not at this one.
         may_pad = any(op.pads) or (bool(program.shape) and (op.kernel != (1, 1) or op.ceil_mode or self._has_pads))

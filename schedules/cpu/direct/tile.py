@@ -16,7 +16,7 @@ from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.tile.arithmetic import Arithmetic, Parameters
 from tvmops.schedules.tile.formats import BYTE_MATRICES
 from tvmops.schedules.tile.nests import Scatter
-from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.tiling import FilterTiles
 
 # read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
@@ -34,7 +34,7 @@ class FilterTile:
 
     arithmetic: Arithmetic
     tiles: FilterTiles
-    reduction: Reduction
+    reduction: PackedReduction
     weights: TeTensor
     table: TeTensor
     number: Expr

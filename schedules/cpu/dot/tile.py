@@ -6,7 +6,7 @@ from tvm import te
 
 from tvmops.definition.primitives import Expr, TeTensor, constant, fold, pick, reduce_axes, select
 from tvmops.schedules.cpu.direct.tile import Reader
-from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.tiling import Tiles, power_of_two_below
 
 
@@ -31,7 +31,7 @@ def across_lanes(sums: TeTensor, most_lanes: int) -> TeTensor:
 
 
 def dot_sums(
-    reduction: Reduction,
+    reduction: PackedReduction,
     rows: tuple[Expr, int],
     cover: Tiles,
     shape: tuple[int, int],

@@ -1,4 +1,4 @@
-"""NEON instructions for the primitives of `compute.primitives`. Each returns None where it has none."""
+"""NEON instructions for the primitives of `definition.primitives`. Each returns None where it has none."""
 
 from tvm import tirx
 

@@ -1,4 +1,4 @@
-"""`compute.primitives.lookup` as byte shuffles, each of which looks in one slice of the table."""
+"""`definition.primitives.lookup` as byte shuffles, each of which looks in one slice of the table."""
 
 import operator
 from functools import reduce

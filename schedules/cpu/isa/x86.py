@@ -1,4 +1,4 @@
-"""x86 instructions for the primitives of `compute.primitives`. Each returns None where it has none."""
+"""x86 instructions for the primitives of `definition.primitives`. Each returns None where it has none."""
 
 from tvm import tirx
 

@@ -1,4 +1,4 @@
-"""The schedule of planar convolution. `spaces.planar` explains its knobs."""
+"""The schedule of planar convolution. `space.py` explains its knobs."""
 
 import math
 
@@ -17,7 +17,7 @@ from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
 from tvmops.schedules.tile.filters import pack_filters, prepare_filters
 from tvmops.schedules.tile.nests import Schedule, Skew, registers
-from tvmops.schedules.tile.packing import Reduction
+from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import StoredImage
 
@@ -40,7 +40,7 @@ class _Planar:
         op = self.op = program.op
         self.program, self.space, self.knobs = program, space, knobs
         self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["filters"])
-        self.reduction = Reduction(*op.kernel, op.group_inputs, space.format)
+        self.reduction = PackedReduction(*op.kernel, op.group_inputs, space.format)
         filters, self.table = prepare_filters(program, self.arithmetic)
         self.weights = pack_filters(program, self.arithmetic, filters, self.filter_tiles, self.reduction)
 

@@ -1,4 +1,4 @@
-"""The schedule of global average pooling. `spaces.pooling` explains its knobs."""
+"""The schedule of global average pooling. `space.py` explains its knobs."""
 
 from collections.abc import Callable
 

@@ -17,7 +17,7 @@ from tvmops.schedules.cpu.winograd.space import TileAxis
 from tvmops.schedules.tile.arithmetic import Arithmetic
 from tvmops.schedules.tile.filters import pack_filters
 from tvmops.schedules.tile.nests import Scatter, registers
-from tvmops.schedules.tile.packing import Filters, Reduction
+from tvmops.schedules.tile.packing import Filters, PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.stage import Stage
 from tvmops.schedules.tile.staging import StoredImage
@@ -86,7 +86,7 @@ class DirectTiles:
     ) -> None:
         op = arithmetic.op
         self._arithmetic, self._tiles, self._table = arithmetic, tiles, table
-        self._reduction = Reduction(*op.kernel, op.group_inputs, arithmetic.format)
+        self._reduction = PackedReduction(*op.kernel, op.group_inputs, arithmetic.format)
         self._weights = pack_filters(program, arithmetic, filters, tiles, self._reduction)
 
     def emit(

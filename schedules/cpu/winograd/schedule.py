@@ -19,7 +19,7 @@ from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
 from tvmops.schedules.tile.filters import prepare_filters
 from tvmops.schedules.tile.nests import Prefetch, Scatter, Schedule, registers, serial, vectorized
-from tvmops.schedules.tile.packing import Filters, Reduction, channel_of, pack_weights, packed_shape
+from tvmops.schedules.tile.packing import Filters, PackedReduction, channel_of, pack_weights, packed_shape
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.stage import Stage
 from tvmops.schedules.tile.staging import StoredImage
@@ -53,7 +53,7 @@ class _Winograd:
         self.points = self.rows.size * self.columns.size
         self.filter_tiles = space.filter_tiles(knobs["vectors"])
         runs = space.phases * self.op.group_inputs // space.run_length
-        self.reduction = Reduction(self.points, runs, space.run_length, space.format)
+        self.reduction = PackedReduction(self.points, runs, space.run_length, space.format)
 
     def _pack(self, filters: Filters) -> TeTensor:
         """Gathers a tile's taps with the channels last, so that their transform is vectorized."""

@@ -29,10 +29,10 @@ from tvmops.schedules.generic.storage import Storage, formulas_and_storage, inne
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.tiling import Blocks, Tiles, power_of_two_below
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 # Short rows are taken in larger numbers, up to so many elements.
 _BLOCK_ELEMENTS = 2048
-_CACHE_LINE = 64
 
 
 class _Group(NamedTuple):
@@ -247,7 +247,7 @@ class _CpuEmitter(Emitter):
         pairs = zip(read.indices, stored.view.strides, strict=True)
         distance = piece.extent * sum(stride for index, stride in pairs if index.same_as(piece.var))
         if access.step == 1 and distance:
-            starts = range(0, side.size, _CACHE_LINE // stored.view.itemsize)
+            starts = range(0, side.size, CACHE_LINE_BYTES // stored.view.itemsize)
             with self.each(sides[:-1]) as point:
                 self.stage.prefetch(stored.tensor, (self.address(access, point) + distance + i for i in starts))
 

@@ -20,11 +20,11 @@ from tvmops.schedules.generic.access import (
     window_of,
 )
 from tvmops.schedules.generic.formula import (
+    Assignment,
     Axis,
     Formula,
     Read,
     Reduction,
-    Value,
     reads_in,
     reductions_in,
     variables_in,
@@ -102,7 +102,7 @@ class Tiler:
         """Those of the widest arithmetic. Integers narrow best from several vectors at once."""
         sizes = {self._storage[tensor].view.itemsize for tensor in self._formula.tensors}
         stored = sizes | {self._storage[read.tensor].view.itemsize for read in self._reads}
-        values = [s.expression for s in walk(self._formula.statements) if isinstance(s, Value)]
+        values = [s.expression for s in walk(self._formula.statements) if isinstance(s, Assignment)]
         casts = [*(total for reduction in self._reductions for total in reduction.totals), *self._formula.results]
         for value in (*values, *self._formula.results):
             tvm_ffi.structural_walk(value, (tirx.Cast, casts.append))
@@ -133,7 +133,7 @@ class Tiler:
 
     def _is_free(self, reads: Sequence[Read], longer: Line) -> bool:
         """Whether every read has a constant step along the line, and no value needs the coordinates."""
-        values = (s.expression for s in walk(self._formula.statements) if isinstance(s, Value))
+        values = (s.expression for s in walk(self._formula.statements) if isinstance(s, Assignment))
         terms = (term for reduction in self._reductions for terms in reduction.terms for term in terms)
         if variables_in(*values, *terms, *self._formula.results) & longer.names:
             return False

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tvmops.errors import ToolError, unknown
 
 
-class Library(NamedTuple):
+class RivalLibrary(NamedTuple):
     rival_class: str  # in the module that has the library's name
     packages: tuple[str, ...]
 
@@ -17,11 +17,11 @@ class Library(NamedTuple):
 
 
 LIBRARIES = {
-    "xnnpack": Library("Xnnpack", ("ai_edge_litert",)),
-    "onnxruntime": Library("OnnxRuntime", ("onnx", "onnxruntime")),
-    "openvino": Library("OpenVino", ("onnx", "openvino")),
-    "ncnn": Library("Ncnn", ("ncnn",)),
-    "memcpy": Library("Memcpy", ()),
+    "xnnpack": RivalLibrary("Xnnpack", ("ai_edge_litert",)),
+    "onnxruntime": RivalLibrary("OnnxRuntimeLayer", ("onnx", "onnxruntime")),
+    "openvino": RivalLibrary("OpenVinoLayer", ("onnx", "openvino")),
+    "ncnn": RivalLibrary("Ncnn", ("ncnn",)),
+    "memcpy": RivalLibrary("Memcpy", ()),
 }
 INSTALL_ADVICE = "pip install 'tvmops[rivals]'"
 

@@ -15,7 +15,7 @@ _LAYER_EVENT = re.compile(r'"dur" *: *(\d+),.*"op_name" *: *"\w*(?:Conv|Pool)"')
 _MAX_REPEATS = 50
 
 
-class OnnxRuntime(Rival):
+class OnnxRuntimeLayer(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
         onnxruntime = import_onnxruntime()
         self._layer = OnnxLayer(problem)

@@ -11,7 +11,7 @@ from tvmops.bench.rivals.quiet import import_openvino
 _LAYER_NODE = re.compile("Convolution|Pool|Reduce|MatMul|FullyConnected")
 
 
-class OpenVino(Rival):
+class OpenVinoLayer(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
         openvino = import_openvino()
         self._layer = OnnxLayer(problem)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from tvmops.graph.nodes import Graph, Node, Step
+from tvmops.graph.nodes import EpilogueStep, Graph, Node
 from tvmops.graph.tensors import Buffer, Tensor
 from tvmops.ops import Activated, Convolution, Quant
 from tvmops.ops.elementwise.spec import Activate, Binary, Elementwise, Lookup, codes
@@ -36,12 +36,12 @@ def _joined(producer: Node, node: Node, x: Tensor) -> Node | None:
             return None
         inputs.append(None if operand == x else Tensor(operand.buffer, view))
     assert isinstance(node.op, Elementwise)
-    step, output = Step(node.op, tuple(inputs)), Tensor(y.buffer, written.view._replace(dtype=y.dtype))
+    step, output = EpilogueStep(node.op, tuple(inputs)), Tensor(y.buffer, written.view._replace(dtype=y.dtype))
     pair = _as_activation(producer, step) or _into_weights(producer, step) or _into_epilogue(producer, step)
     return pair and pair._replace(outputs=(output,))
 
 
-def _as_activation(producer: Node, step: Step) -> Node | None:
+def _as_activation(producer: Node, step: EpilogueStep) -> Node | None:
     last = producer.epilogue[-1].op if producer.epilogue else producer.op
     if not (isinstance(last, Activated) and (activated := _with_activation(last, step.op))):
         return None
@@ -63,7 +63,7 @@ def _with_activation(producer: Activated, op: Elementwise) -> Activated | None:
     return producer.replace(activation=None, quant=producer.quant.replace(qmin=low, qmax=high))
 
 
-def _into_weights(producer: Node, step: Step) -> Node | None:
+def _into_weights(producer: Node, step: EpilogueStep) -> Node | None:
     """A float convolution takes a constant for each channel, as in batch normalization, into its weights and bias."""
     conv, op, operands = producer.op, step.op, [x for x in step.inputs if x is not None]
     if not (isinstance(conv, Convolution) and isinstance(op, Binary) and op.is_float and operands):
@@ -85,7 +85,7 @@ def _into_weights(producer: Node, step: Step) -> Node | None:
     return producer._replace(op=conv.replace(activation=op.activation), weights=weights, bias=bias)
 
 
-def _into_epilogue(producer: Node, step: Step) -> Node | None:
+def _into_epilogue(producer: Node, step: EpilogueStep) -> Node | None:
     # A table is fastest alone, on whole vectors of bytes. A transposition's vectors are short.
     if isinstance(step.op, Lookup) or isinstance(producer.op, Lookup | Transpose):
         return None

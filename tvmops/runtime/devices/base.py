@@ -56,7 +56,7 @@ class Device(Closing):
     def load(
         self, library: Path, weights: np.ndarray | None, bias: np.ndarray | None, threads: int, guard: bool = False
     ) -> LoadedKernel:
-        """Loads a library from `codegen.build_library`. Several may be loaded at once.
+        """Loads a library from `library.loadable.build_library`. Several may be loaded at once.
 
         With `guard`, each run is made twice: with a protected page after every buffer, and before it.
         If the two outputs differ, `run` raises CheckError.

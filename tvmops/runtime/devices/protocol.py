@@ -1,4 +1,4 @@
-"""This side of the conversation with codegen/c/serve.c, over any stream of bytes."""
+"""This side of the conversation with library/c/runner/serve.c, over any stream of bytes."""
 
 import signal
 import struct
