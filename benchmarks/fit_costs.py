@@ -38,11 +38,11 @@ def layers_of(logs: Sequence[Path], family: str, names: Sequence[tuple[str, str]
         target = get_target(record.target)
         if record.kind != "trial" or record.threads != 1 or target.api or target.core.family != family:
             continue
-        if record.is_current and record.config.algorithm in algorithms:
-            if schedules.is_legal(record.op, target, record.config):
-                work = schedules.space_of(record.op, target, record.config).work(dict(record.config.knobs))
-                row = [work.amounts.get(kind, 0) * (own == record.config.algorithm) for own, kind in names]
-                trials[record.op, record.device][record.config] = row, record.relative
+        is_priced = record.is_current and record.config.algorithm in algorithms
+        if is_priced and schedules.is_legal(record.op, target, record.config):
+            work = schedules.space_of(record.op, target, record.config).work(dict(record.config.knobs))
+            row = [work.amounts.get(kind, 0) * (own == record.config.algorithm) for own, kind in names]
+            trials[record.op, record.device][record.config] = row, record.relative
     return [Layer(*map(np.array, zip(*rows.values(), strict=True))) for rows in trials.values() if len(rows) > 1]
 
 
@@ -58,7 +58,7 @@ def fitted(layers: Sequence[Layer], prices: np.ndarray) -> np.ndarray:
 
 def quality(layers: Sequence[Layer], prices: np.ndarray) -> str:
     shares = [layer.times.min() / layer.times[np.argmin(layer.amounts @ prices)] for layer in layers]
-    return f"the cheapest config has {statistics.geometric_mean(shares):.1%} of the best's speed, at worst {min(shares):.0%}"
+    return f"the cheapest has {statistics.geometric_mean(shares):.1%} of the best's speed, worst {min(shares):.0%}"
 
 
 def main() -> None:

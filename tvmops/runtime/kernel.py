@@ -175,7 +175,7 @@ def _shapes_of(image: Image) -> str:
 
 
 class _KernelOfSeveralInputs(Kernel):
-    __call__ = Network.__call__
+    __call__ = Network.__call__  # type: ignore[assignment]
 
 
 def _check_output(out: np.ndarray, image: Image, dtype: str) -> None:
