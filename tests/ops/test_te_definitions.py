@@ -70,7 +70,7 @@ def test_a_users_kernel_with_a_dropped_tap_fails():
 
 
 def test_a_users_kernel_must_give_the_outputs_shape():
-    with pytest.raises(CheckError, match="shape"):
+    with pytest.raises(CheckError, match=r"must give float32 \(1, 5, 4, 5\)"):
         testing.tester_for(CONV).test(kernel=lambda op, x, weights, bias: x)
     with pytest.raises(InputError, match="threads applies to tvmops's own kernels"):
         testing.tester_for(CONV).test(kernel=reference.compute, threads=2)
