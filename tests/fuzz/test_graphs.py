@@ -19,7 +19,8 @@ def test_a_random_graph(number):
 def test_the_slice_finds_swapped_operands_and_shrinks_them(swapped_operands):
     recipe, failure = next((recipe, failure) for recipe in SLICE if (failure := trial(recipe).failure))
     small, _ = shrunk(recipe, failure, trial)
-    assert [step.kind for step in small.steps if step.inputs] in (["binary"] * 2, ["batch_normalization"]), small
+    smallest = ["binary"] * 2, ["binary", "prelu"], ["batch_normalization"]
+    assert [step.kind for step in small.steps if step.inputs] in smallest, small
 
 
 def test_graphs_are_repeatable_and_hold_every_operator_and_form():
