@@ -12,7 +12,6 @@ import pytest
 import tvmops
 from tvmops.cli import main
 from tvmops.graph.layer import Layer
-from tvmops.library.loadable import build_library
 from tvmops.records import Log, choose
 from tvmops.toolchain.workers import CompilePool
 
@@ -72,15 +71,15 @@ def test_jobs_would_disturb_the_timing_of_a_cpu(workload, tmp_path):
 def test_the_steps_for_real_hardware_run_from_start_to_end(mock_cuda, tmp_path, monkeypatch, capsys):
     """With kernels for the mock driver, and a sanitizer that only runs its program."""
 
-    def submit(pool, *job, cc):
-        (done := Future()).set_result(build_library(*job, directory=tmp_path))
+    def call_here(pool, function, *arguments, **keywords):
+        (done := Future()).set_result(function(*arguments, **keywords))
         return done
 
     def script(*arguments):
         monkeypatch.setattr(sys, "argv", ["gpu_hardware.py", *map(str, arguments)])
         return runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu_hardware.py"))["main"]()
 
-    monkeypatch.setattr(CompilePool, "submit", submit)
+    monkeypatch.setattr(CompilePool, "call", call_here)
     monkeypatch.setattr(tvmops, "load_workload", lambda *_, **form: [Layer("small", OP)])
     (sanitizer := tmp_path / "compute-sanitizer").write_text('#!/bin/sh\nshift 4\n"$@" && echo ERROR SUMMARY: 0 errors')
     sanitizer.chmod(0o755)

@@ -98,6 +98,6 @@ def test_each_schedule_is_clean_under_oclgrind(sample, by_algorithm, oclgrind):
 
 @pytest.mark.slow
 def test_oclgrind_finds_a_missing_barrier(oclgrind, monkeypatch):
-    monkeypatch.setattr("tvmops.schedules.gpu.stage.Kernel.barrier", lambda self: None)
+    monkeypatch.setattr("tvmops.schedules.gpu.stage.GpuStage.barrier", lambda self: None)
     op = GlobalAvgPool((1, 8, 8, 4))
     assert "data race" in oclgrind(ImageCase(op), configs(op, "opencl:mali")[0])[1]
