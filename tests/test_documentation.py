@@ -10,6 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from tvmops.frontends.onnx import nodes as onnx_nodes
+from tvmops.frontends.tflite import nodes as tflite_nodes
+from tvmops.frontends.tflite import spectra
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks" / "README.md"]
 # Installations, servers on a real network, and the long runs that have tests of their own.
@@ -72,3 +76,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_lists_the_readers_operators():
+    rows = re.findall(
+        r"^\| (?:ONNX, opset .*?|TFLite) \| (.*) \|$", (ROOT / "docs/models.md").read_text(), re.MULTILINE
+    )
+    assert rows == [
+        ", ".join(sorted(table)) for table in (onnx_nodes.HANDLERS, tflite_nodes.HANDLERS | spectra.HANDLERS)
+    ]

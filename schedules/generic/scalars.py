@@ -10,7 +10,7 @@ import numpy as np
 import tvm
 from tvm import ir, tirx
 
-from tvmops.definition.maths import INTRINSICS, floor, trunc
+from tvmops.definition.maths import INTRINSICS, equal, floor, trunc
 from tvmops.definition.primitives import PREFIX, Expr, call_name, cast, constant, dtype_of, select, with_named
 from tvmops.errors import InputError
 
@@ -21,7 +21,7 @@ _FOLDING = {tirx.Add: operator.add, tirx.Sub: operator.sub, tirx.Mul: operator.m
 _DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 _OTHER_BINARY = (
     *(tirx.Min, tirx.Max, tirx.LShift, tirx.RShift, tirx.BitwiseAnd, tirx.BitwiseOr, tirx.BitwiseXor),
-    *(tirx.And, tirx.Or, tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE),
+    *(tirx.And, tirx.Or, tirx.LT, tirx.LE, tirx.GT, tirx.GE),
 )
 
 
@@ -42,6 +42,10 @@ def rebuilt(node: Expr, visit: Callable[[Expr], Expr], analyzer: tvm.sym.Analyze
         return (kind if "float" in dtype else _FOLDING[kind])(visit(node.a), visit(node.b))
     if kind in _DIVISIONS:
         return _quotient(kind, visit(node.a), visit(node.b), analyzer)
+    if kind in (tirx.EQ, tirx.NE):
+        # NaN differs from everything, which TVM's own NE denies.
+        is_equal = equal(visit(node.a), visit(node.b))
+        return is_equal if kind is tirx.EQ else tirx.Not(is_equal)
     if kind in _OTHER_BINARY:
         return kind(visit(node.a), visit(node.b))
     if kind in (tirx.Not, tirx.BitwiseNot):
@@ -82,7 +86,10 @@ def _quotient(kind: type, a: Expr, b: Expr, analyzer: tvm.sym.Analyzer) -> Expr:
     if analyzer.const_int_bound(a).min_value >= 0 and analyzer.const_int_bound(b).min_value > 0:
         return a % b if is_remainder else a // b
     if not isinstance(b, tirx.IntImm):
-        # Both sides of a choice are computed, and dividing by zero on the other side would trap.
+        # Dividing by zero traps, also on the side of a choice that is not taken. So does the least integer by -1.
+        if not dtype_of(a).startswith("uint"):
+            is_negation = tirx.EQ(b, constant(-1, b))
+            a, b = select(is_negation, zero - a, a), select(is_negation, zero, b)
         b = select(tirx.EQ(b, zero), constant(1, b), b)
     if kind in (tirx.Div, tirx.Mod) or dtype_of(a).startswith("uint"):
         return (tirx.Mod if is_remainder else tirx.Div)(a, b)

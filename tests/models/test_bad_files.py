@@ -58,9 +58,9 @@ def test_sizes_past_the_limits_are_refused_before_memory_is_taken(huge, make):
 
 def test_forms_that_tvmops_lacks_are_named_with_the_reason(make):
     x, integers = make.input(1, 2, 4, 4), make.input(4, dtype="int8")
-    outputs = make.Conv(x, x), make.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), make.Add(integers, integers)
+    outputs = make.Conv(x, x), make.Resize(x, "", "", [1, 2, 8, 8], mode="cubic"), make.Sum(integers, integers)
     assert load_model(make.save(*outputs)).unsupported == [
         "node 'Conv0' (Conv): weights that the model computes; only constant ones",
-        "node 'Pad1' (Pad): a mode other than constant",
-        "node 'Add2' (Add): integer inputs",
+        "node 'Resize1' (Resize): the mode cubic",
+        "node 'Sum2' (Sum): integer inputs that the model computes",
     ]

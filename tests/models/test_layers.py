@@ -5,9 +5,12 @@ import pytest
 from support.stock import stock_kernel
 
 from tvmops import InputError, Quant
-from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Lookup
+from tvmops.ops.elementwise.spec import Activate, Binary, Cast, Convert, Lookup, Map
+from tvmops.ops.gather.spec import Gather, Remap
+from tvmops.ops.matmul.spec import MatMul
 from tvmops.ops.movement.spec import Concatenate, Pad, Reshape, Slice, Transpose
 from tvmops.ops.pooling.spec import Pool
+from tvmops.ops.reduction.spec import Normalize, Rank, Reduce
 from tvmops.ops.resize.spec import Resize
 from tvmops.ops.softmax.spec import Softmax
 from tvmops.runtime.devices import open_device
@@ -52,6 +55,28 @@ LAYERS = [
     Resize((2, 3, 9, 40), shape=(2, 3, 18, 80), mode="linear", coordinates="align_corners", dtype="float16"),
     Resize((1, 9, 40, 3), shape=(1, 4, 97, 3), mode="floor", dtype="uint8"),
     Binary((2, 3, 5, 19), operand_shape=(1, 1, 1, 19), function="prelu"),
+    Resize((1, 5, 7, 21), shape=(1, 17, 9, 21), mode="linear", coordinates="tf_fixed_half_pixel", dtype="int8"),
+    *(Binary((3, 41), operand_shape=(1, 41), function=name) for name in ("divide", "minimum", "maximum")),
+    *(Map((3, 41), operand_shape=(3, 1), function=name, dtype="int32") for name in ("less", "bit_xor", "minimum")),
+    Map((3, 41), operand_shape=(1, 1), condition_shape=(1, 41), function="where", dtype="int64"),
+    Map((99,), operand_shape=(99,), function="not_equal", dtype="bool"),
+    *(Map((99,), function=name) for name in ("sign", "expm1", "asinh", "floor")),
+    *(Cast((77,), dtype=a, output_dtype=b) for a, b in [("float32", "uint8"), ("int64", "int16"), ("bool", "float32")]),
+    *(
+        Reduce((3, 19, 70), axes=axes, function=name)
+        for axes, name in [((2,), "min"), ((0, 1), "mean"), ((0,), "product")]
+    ),
+    Reduce((5, 300), axes=(1,), function="max", dtype="int8"),
+    Rank((40, 21), axes=(1,), dtype="uint8"),
+    Rank((300, 17), axes=(0,), takes_least=True, prefers_last=True, dtype="int8", output_dtype="int32"),
+    Rank((3, 100), axes=(1,), best=7, dtype="uint8"),
+    Normalize((9, 77), axes=(1,), epsilon=1e-5),
+    Normalize((2, 5, 7, 19), axes=(1, 2), epsilon=0.1, is_centred=False),
+    Softmax((3, 40), is_logarithm=True),
+    Remap((4, 30), sources=((1, 0, 1, 2, 3, 2), (2, 1, *range(30), 28))),
+    Gather((9, 37), axis=0, index_shape=(2, 3), index_dtype="int32"),
+    Gather((5, 9), axis=1, index_shape=(4, 20), by_element=True, dtype="int8"),
+    MatMul((2, 1, 13, 29), operand_shape=(1, 3, 29, 35)),
     Reshape((6, 35), shape=(7, 2, 15)),
     *(Slice((3, 50, 41), axis=axis, start=38, count=12, step=step) for axis in (1, 2) for step in (-1, -3)),
     Softmax((2, 19, 5, 7), axis=1),
@@ -107,6 +132,30 @@ def test_nan_infinity_and_large_values(op, device):
     x = np.random.default_rng(0).normal(-500, 100, op.input_shape).astype("float32")
     x[0, 1, 1, 0], x[0, 2, 2, 8] = np.nan, -np.inf
     LayerTester(op, inputs=[x]).test(device=device)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *(Rank((4, 40), axes=(1,), best=best, takes_least=least) for best in (1, 5) for least in (False, True)),
+        *(Reduce((4, 40), axes=(1,), function=name) for name in ("min", "max")),
+        *(Map((4, 40), function=name) for name in ("is_nan", "sign", "acosh", "atanh", "asinh")),
+        *(Cast((4, 40), output_dtype=dtype) for dtype in ("bool", "int32", "int64")),
+    ],
+    ids=str,
+)
+def test_ties_nan_and_infinity(op, device):
+    x = np.random.default_rng(0).integers(-4, 5, op.input_shape).astype("float32") / 2
+    x[0, 7], x[0, 30], x[1, 3], x[1, 39], x[2, 0] = np.nan, np.nan, np.inf, -np.inf, 1e30
+    LayerTester(op, inputs=[x]).test(device=device)
+
+
+@pytest.mark.parametrize("function", ["divide", "floor_divide", "modulo", "remainder"])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_integer_division_never_traps(function, dtype, device):
+    values = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, -7, -2, -1, 0, 1, 2, 7], dtype)
+    op = Map((9, 1), operand_shape=(1, 9), function=function, dtype=dtype)
+    LayerTester(op, inputs=[values[:, None], values[None]]).test(device=device)
 
 
 def test_fields_are_checked():

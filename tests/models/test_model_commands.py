@@ -78,9 +78,9 @@ def test_a_wrong_fusion_is_named_and_not_timed(command, scaled, swapped_operands
 
 def test_validate_fails_a_model_that_export_refuses(make, capsys):
     assert (
-        main(["validate", str(make.save(make.Sin(make.Conv(make.input(1, 2, 5, 5), make.weights(2, 2, 1, 1)))))]) == 1
+        main(["validate", str(make.save(make.Det(make.Conv(make.input(1, 2, 5, 5), make.weights(2, 2, 1, 1)))))]) == 1
     )
-    assert "not supported: node 'Sin1' (Sin)" in capsys.readouterr().out
+    assert "not supported: node 'Det1' (Det)" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("options", [["--dtype", "int8"], ["--layout", "NCHW"], ["mobilenet_v2"]])

@@ -164,10 +164,10 @@ def test_validate_takes_a_stack_of_inputs(make, tmp_path, capsys):
 
 
 def test_show_lists_layers_costs_and_what_is_unsupported(make, capsys):
-    x = make.Conv(make.Sin(make.input(1, 8, 50, 50), name="\x1b[2J[bold]"), make.weights(16, 8, 1, 1))
+    x = make.Conv(make.LRN(make.input(1, 8, 50, 50), size=3, name="\x1b[2J[bold]"), make.weights(16, 8, 1, 1))
     assert main(["show", str(make.save(x))]) == 0
     out = capsys.readouterr().out
-    assert "50×50×8 1×1 →16" in out and "0.64" in out and r"Not supported: node '\x1b[2J[bold]' (Sin)" in out
+    assert "50×50×8 1×1 →16" in out and "0.64" in out and r"Not supported: node '\x1b[2J[bold]' (LRN)" in out
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ f32 = np.float32
         (lambda make, x: make.MaxPool(x, kernel_shape=[2], auto_pad="VALID", pads=[1, 0]), "both pads and auto_pad"),
         (lambda make, x: make.Conv(x, make.weights(2, 2, 3), kernel_shape=[2]), "a kernel_shape other than"),
         (lambda make, x: make.Reshape(x, [0, 8], allowzero=1), "an empty tensor"),
-        (lambda make, x: make.Gelu(x, approximate="tanh"), "the tanh approximation"),
+        (lambda make, x: make.Resize(x, "", "", [1, 2, 3], mode="linear", antialias=1), "the attribute 'antialias'"),
     ],
 )
 def test_onnx_settings_that_would_change_the_result_are_refused_by_name(node, reason, make):
@@ -148,8 +148,8 @@ def test_tflite_nodes_with_state_and_no_output(tmp_path):
 
 def test_every_missing_node_is_named_after_a_computed_reshape(make):
     x = make.input("batch", 4, 6)
-    y = make.Reshape(make.Pow(x, f32(2)), make.Concat(make.Slice(make.Shape(x), [0], [1]), [6, -1], axis=0))
-    y = make.Slice(make.MatMul(y, x), [0], [3], [1])
-    problems = load_model(make.save(make.Div(y, make.Cast(make.Greater(y, y), to=TensorProto.FLOAT)))).unsupported
+    y = make.Reshape(make.CumSum(x, 1), make.Concat(make.Slice(make.Shape(x), [0], [1]), [6, -1], axis=0))
+    y = make.Slice(make.LRN(make.MatMul(y, x), size=3), [0], [6], [1])
+    problems = load_model(make.save(make.Det(y))).unsupported
     kinds = [problem.split()[2].strip("():") for problem in problems]
-    assert kinds == ["Pow", "MatMul", "Greater", "Div"]
+    assert kinds == ["CumSum", "LRN", "Det"]

@@ -121,12 +121,12 @@ def test_fp32_rounding_is_that_of_the_default_path(tmp_path):
 
 def test_unsupported_operators_are_each_named(tmp_path):
     make = Maker(tmp_path, "float32")
-    x = make.operator("SIN", [make.residual_block()], make.image(1, 6, 6, 16))
+    x = make.operator("LOCAL_RESPONSE_NORMALIZATION", [make.residual_block()], make.image(1, 6, 6, 16))
     x = make.operator(
         "CONV_2D", [x, *make.filters(x, (4, 1, 1, 16))], make.image(1, 6, 6, 4), schema.Conv2DOptionsT(SAME, 1, 1)
     )
-    model = make.load(make.operator("COS", [x], make.image(1, 6, 6, 4)))
-    assert [problem.split()[-1] for problem in model.unsupported] == ["(SIN)", "(COS)"]
+    model = make.load(make.operator("CUMSUM", [x, make.integers(1)], make.image(1, 6, 6, 4)))
+    assert [problem.split()[-1] for problem in model.unsupported] == ["(LOCAL_RESPONSE_NORMALIZATION)", "(CUMSUM)"]
     assert len(model.layers) == 4
 
 

@@ -103,6 +103,7 @@ def test_im2col_ends_every_row_with_a_one(fields, one):
         (Activation("hard_sigmoid"), 1 / 3, 5 / 6),
         (Activation("swish", a=2), -0.1192029, 1.9640276),
         (Activation("gelu"), -0.1586553, 1.9544997),
+        (Activation("gelu_tanh"), -0.1588080, 1.9545977),
     ],
     ids=str,
 )

@@ -13,16 +13,21 @@ from tvmops.frontends.model import Model
 from tvmops.frontends.reader import Key
 from tvmops.frontends.values import EIGHT_BITS, Value
 from tvmops.graph.nodes import Node
+from tvmops.graph.tensors import Tensor
 from tvmops.ops.elementwise.spec import Convert
-from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
+from tvmops.ops.resize.spec import Resize
+from tvmops.testing.differences import NETWORK_ERROR, Difference, largest_of, node_differences
 from tvmops.testing.networks import TappedNetwork
+
+# ONNX Runtime's own Sigmoid errs by up to this, however small its results are.
+_SIGMOID_ERROR = 2e-7
 
 
 class Agreement(NamedTuple):
     """For one set of inputs. Each layer is given the same inputs on both sides.
 
-    A difference of 1 in a quantized layer grows on its way through the network, so there the outputs' distance from
-    the runtime's is only reported.
+    A difference of 1 in an integer, such as a quantized value or an argmax, grows on its way through the network. With
+    those, the outputs' distance from the runtime's is only reported.
     """
 
     layers: list[Difference]  # the model as it was read, in the reference, against the runtime
@@ -47,7 +52,8 @@ def taps_of(model: Model) -> dict[Key, Value]:
 
 def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.ndarray]) -> Results:
     try:
-        return process.ask("load_model", model.path, 1, inputs, list(taps_of(model)))
+        with model.as_file() as path:
+            return process.ask("load_model", path, 1, inputs, list(taps_of(model)))
     except Declined as error:
         title = TITLES[process.name]
         raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
@@ -61,19 +67,30 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
     for port, array in zip(model.unfused.ports, (*inputs, *theirs.outputs), strict=True):
         tensors |= {port.tensor: array.reshape(port.shape)} if array.size == port.buffer.size else {}
 
+    sigmoids = {
+        node.outputs[0] for node in model.unfused.nodes if node.op.kind == "logistic" and model.format == "onnx"
+    }
+
+    def float_bound(y: Tensor) -> float:
+        return max(float_error, _SIGMOID_ERROR / (largest_of(tensors[y]) or 1)) if y in sigmoids else float_error
+
     def allowed(node: Node) -> float:
         if node.outputs[0].dtype not in EIGHT_BITS:
-            return float_error
+            return float_bound(node.outputs[0])
         # Such as a softmax, which is computed in float and then quantized.
         went_through_floats = isinstance(node.op, Convert) and node.inputs[0] not in tensors
-        return 0 if model.rounding == "tflite" and not went_through_floats else 1
+        # LiteRT interpolates uint8 in float.
+        is_interpolated = isinstance(node.op, Resize) and node.op.mode == "linear" and node.op.dtype == "uint8"
+        return 0 if model.rounding == "tflite" and not (went_through_floats or is_interpolated) else 1
 
     layers = node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed)
     ours, compiled = network.check(model.unfused, inputs)
-    is_quantized = any(node.outputs[0].dtype in EIGHT_BITS for node in model.nodes)
+    is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
     outputs = [
-        Difference.between(f"output {port.name!r}", found, expected, np.inf if is_quantized else float_error)
-        for port, found, expected in zip(model.outputs, ours, theirs.outputs, strict=True)
+        Difference.between(
+            f"output {port.name!r}", found, expected, np.inf if is_quantized else float_bound(port.tensor)
+        )
+        for port, found, expected in zip(model.unfused.outputs, ours, theirs.outputs, strict=True)
     ]
     for port, expected in zip(model.outputs, theirs.outputs, strict=True):
         if port.shape != expected.shape:

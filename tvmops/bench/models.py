@@ -52,7 +52,8 @@ def time_model(
         for name in against:
             process = stack.enter_context(RivalProcess(name, cpus))
             try:
-                results = process.ask("load_model", model.path, site.threads, inputs, None)
+                with model.as_file() as path:
+                    results = process.ask("load_model", path, site.threads, inputs, None)
                 entries.append((TITLES[name], results, partial(process.ask, "time")))
             except Declined as error:
                 declined[TITLES[name]] = str(error)

@@ -13,6 +13,8 @@ from tvmops.runtime.devices import open_device
 from tvmops.targets import Target
 from tvmops.workloads import load_workload
 
+_MODEL_OPTIONS = ("input_shape", "inputs", "outputs", "rounding", "winograd")
+
 
 class Destination(NamedTuple):
     """What kernels are chosen for, when none is run."""
@@ -28,13 +30,11 @@ def model_of(options: Namespace) -> Model | None:
         return None
     if options.layers or options.dtype or options.layout:
         return None
-    return load_model(
-        options.workloads[0], input_shape=options.input_shape, rounding=options.rounding, winograd=options.winograd
-    )
+    return load_model(options.workloads[0], **{name: getattr(options, name) for name in _MODEL_OPTIONS})
 
 
 def layers_of(options: Namespace) -> list[Layer]:
-    forms = {name: getattr(options, name) for name in ("dtype", "layout", "input_shape", "rounding", "winograd")}
+    forms = {name: getattr(options, name) for name in ("dtype", "layout", *_MODEL_OPTIONS)}
     layers = {layer.name: layer for layer in load_workload(*options.workloads, **forms)}
     if options.workloads and not layers:
         raise InputError("the model has no convolution, fully connected layer or global pooling that tvmops supports")

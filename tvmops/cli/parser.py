@@ -35,6 +35,22 @@ def shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
+def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """The name may be empty."""
+    name, _, extents = text.rpartition("=")
+    return name, shape(extents)
+
+
+class _Shapes(argparse.Action):
+    """Stores a shape, or collects shapes by name."""
+
+    def __call__(self, parser: Any, options: Any, values: Any, flag: Any = None) -> None:
+        (name, extents), earlier = values, getattr(options, self.dest)
+        if earlier is not None and isinstance(earlier, dict) != bool(name):
+            raise argparse.ArgumentError(self, "give a name with each shape, or a single shape without one")
+        setattr(options, self.dest, (earlier or {}) | {name: extents} if name else extents)
+
+
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
@@ -107,7 +123,10 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     option("--layers", type=names, metavar="NAMES", help="only these layers, as `tvmops show` names them")
     option("--dtype", help="float32, float16, int8, uint8 or int16, for all layers")
     option("--layout", help="NHWC or NCHW, for all layers")
-    option("--input-shape", type=shape, metavar="SHAPE", help="batch,height,width or a whole shape in the layout")
+    shapes = "batch,height,width or a whole shape in the layout; for a model also NAME=SHAPE, once for each input"
+    option("--input-shape", type=named_shape, action=_Shapes, metavar="SHAPE", help=shapes)
+    option("--inputs", type=names, metavar="NAMES", help="start a model at these tensors")
+    option("--outputs", type=names, metavar="NAMES", help="end a model at these tensors")
     rounding = "of an 8-bit TFLite model: tflite is exact to its reference kernels (default), fp32 is faster"
     option("--rounding", type=str.lower, choices=("tflite", "fp32"), help=rounding)
     option("--no-winograd", dest="winograd", action="store_false", help="keep float convolutions to the direct sum")

@@ -15,6 +15,8 @@ def testers_of(options: Namespace) -> list[testing.Tester]:
     suite = options.suite or (None if options.workloads else "precommit")
     if options.sample is not None and not suite:
         raise InputError("--sample applies to a suite; to validate part of a workload, use --layers")
+    if not options.workloads and (options.inputs or options.outputs):
+        raise InputError("--inputs and --outputs apply to a model, but none is named")
     if not options.workloads and (options.dtype or options.layout or options.input_shape or not options.winograd):
         raise InputError("--dtype, --layout, --input-shape and --no-winograd apply to a workload, but none is named")
     if options.input:

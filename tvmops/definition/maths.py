@@ -16,6 +16,9 @@ from tvmops.definition.primitives import (
     at_most,
     bits_as,
     cast,
+    constant,
+    dtype_of,
+    greater,
     is_nan,
     named,
     nearest_integer,
@@ -227,6 +230,47 @@ def atan(x: Expr) -> Expr:
     t = by_range(size, size - 1.0, single(-1)) / by_range(single(1), size + 1.0, size)
     rest = named(t, lambda t: t * _polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in range(9)]))
     return copysign(by_range(single(0), single(math.pi / 4), single(math.pi / 2)) + rest, x)
+
+
+def equal(x: Expr, y: Expr) -> Expr:
+    """Of any dtype. TVM would compare booleans as floats."""
+    return tirx.EQ(*(select(side, 1, 0) if dtype_of(side) == "bool" else side for side in (x, y)))
+
+
+def lesser(x: Expr, y: Expr) -> Expr:
+    return -greater(-x, -y)
+
+
+@_once
+def sign(x: Expr) -> Expr:
+    """Of an integer too."""
+    zero, one = constant(0, x), constant(1, x)
+    return select(x > zero, one, x if dtype_of(x).startswith("uint") else select(x < zero, -one, x))
+
+
+@_once
+def expm1(x: Expr) -> Expr:
+    return select(x < 1.0, expm1_of_negative(at_most(x, single(1))), exp(x) - 1.0)
+
+
+def _log_of_sum(size: Expr, rest: Expr) -> Expr:
+    """ln(1 + rest), where 1 + rest tends to 2 × size. That is taken directly before the squares overflow."""
+    return select(size > 1e9, log(size) + _LN2, log1p(rest))
+
+
+@_once
+def asinh(x: Expr) -> Expr:
+    return copysign(_log_of_sum(absolute(x), absolute(x) + x * x / (sqrt(x * x + 1.0) + 1.0)), x)
+
+
+@_once
+def acosh(x: Expr) -> Expr:
+    return _log_of_sum(x, x - 1.0 + sqrt(x - 1.0) * sqrt(x + 1.0))
+
+
+@_once
+def atanh(x: Expr) -> Expr:
+    return (log1p(x) - log1p(-x)) * 0.5
 
 
 INTRINSICS: dict[str, Callable[..., Expr]] = {

@@ -43,7 +43,7 @@ class Arranger:
         return result
 
     def move(self, kind: type[TypedOperator], x: Value, *others: Value, **fields: Any) -> Value:
-        """Adds an operator that keeps the elements as they are."""
+        """Adds an operator whose output has the dtype and the scale of its first input."""
         op = kind(x.shape, dtype=x.number.dtype, **fields)
         if x.tensor.data is not None and (view := op.as_view(x.tensor.view)):
             return x._replace(tensor=Tensor.constant(view.array(x.tensor.data)))
@@ -60,9 +60,16 @@ class Arranger:
         shape = checked_shape(math.prod(x.shape) // max(known, 1) if extent == -1 else extent for extent in shape)
         return x if shape == x.shape else self.move(Reshape, x, shape=shape)
 
+    def of_one_rank(self, values: Sequence[Value]) -> list[Value]:
+        """With leading axes of 1, as broadcasting adds them."""
+        rank = max(len(x.shape) for x in values)
+        return [self.reshape(x, (1,) * (rank - len(x.shape)) + x.shape) for x in values]
+
     def take(self, x: Value, axis: int, positions: range) -> Value:
         if not positions:
             raise Unsupported(f"an empty part of a tensor of shape {x.shape}")
+        if positions == range(x.shape[axis_of(x.shape, axis)]):
+            return x
         step = positions.step if len(positions) > 1 else 1
         return self.move(Slice, x, axis=axis, start=positions.start, count=len(positions), step=step)
 
@@ -78,9 +85,11 @@ class Arranger:
         axis = axis_of(parts[0].shape, axis)
         if len({(len(part.shape), with_extent(part.shape, axis, 0)) for part in parts}) > 1:
             raise InputError(f"cannot join shapes {[part.shape for part in parts]} along axis {axis}")
+        if len(parts) == 1:
+            return parts[0]
         return self.move(Concatenate, *parts, axis=axis, others=[part.shape[axis] for part in parts[1:]])
 
     def pad(self, x: Value, amounts: Sequence[Sequence[int]], value: float) -> Value:
         """`amounts` has (before, after) for each axis; negative ones crop. `value` is an element, not a real number."""
         before, after = ([int(pair[side]) for pair in amounts] for side in range(2))
-        return self.move(Pad, x, before=before, after=after, value=value)
+        return self.move(Pad, x, before=before, after=after, value=value) if any(before + after) else x

@@ -80,8 +80,7 @@ class Builder(Arranger):
         on_integers = DYADIC[function].takes_integers and all(side.number.dtype == result.dtype for side in sides)
         if result.is_float or not on_integers:
             sides = [Constant(o.real).as_value() if isinstance(o, Constant) else self.convert(o) for o in (a, b)]
-        rank = len(np.broadcast_shapes(*(side.shape for side in sides)))
-        x, y = (self.reshape(side, (1,) * (rank - len(side.shape)) + side.shape) for side in sides)
+        x, y = self.of_one_rank(sides)
         x, fields = self._typed(x, result, weight_scale=y.number.scale, weight_zero_point=y.number.zero_point)
         if fields and function == "multiply" and self.rounding == "tflite":
             # TFLite takes this ratio in float32.
@@ -153,8 +152,8 @@ class Builder(Arranger):
         y = self.transpose(self.reshape(y, [x.shape[axis] for axis in kept]), *inverse(kept))
         return self.reshape(y, [1 if axis in reduced else n for axis, n in enumerate(x.shape)]) if keeps_axes else y
 
-    def softmax(self, x: Value, axis: int, result: Number) -> Value:
-        return self._finish(Softmax(x.shape, axis=axis), [self.convert(x)], result)
+    def softmax(self, x: Value, axis: int, result: Number, is_logarithm: bool = False) -> Value:
+        return self._finish(Softmax(x.shape, axis=axis, is_logarithm=is_logarithm), [self.convert(x)], result)
 
 
 def _check_fit(op: Windowed) -> None:

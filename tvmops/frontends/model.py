@@ -1,17 +1,21 @@
 """From an ONNX or TFLite file to a network."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tvmops.errors import Error, InputError, ToolError
-from tvmops.frontends.reader import Key, Reader
+from tvmops.frontends.cutting import Cut, tensor_names
+from tvmops.frontends.reader import InputShapes, Key, Reader
 from tvmops.frontends.values import Value, checked_shape
 from tvmops.graph.layer import Layer
 from tvmops.graph.nodes import Graph, Node
@@ -19,7 +23,7 @@ from tvmops.graph.passes import optimized, pruned
 from tvmops.ops import ImageOperator, Operator
 from tvmops.ops.arguments import take_parameters
 from tvmops.ops.convolution.spec import without_winograd
-from tvmops.ops.fields import boolean, choice, is_sequence, refuse
+from tvmops.ops.fields import boolean, choice, is_sequence, refuse, text_keys
 from tvmops.ops.views import MAX_RANK
 
 SUFFIXES = (".onnx", ".tflite")
@@ -35,10 +39,22 @@ class Model(Graph):
 
     path: Path
     format: str  # "onnx" or "tflite"
+    cut: Cut
     rounding: str
     unfused: Graph
     taps: dict[Key, Value]
     kinds: frozenset[str]  # of the file's nodes
+
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[Path]:
+        """For other runtimes. That of a model that was cut is temporary."""
+        if not self.cut:
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="tvmops-") as folder:
+            cutting = importlib.import_module(f"tvmops.frontends.{self.format}.cutting")
+            cutting.write_cut(self.path, self.cut, part := Path(folder, self.path.name))
+            yield part
 
     @property
     def has_qlinear_products(self) -> bool:
@@ -62,21 +78,22 @@ def is_model(source: object) -> bool:
 def load_model(
     path: str | os.PathLike[str],
     *,
-    input_shape: Sequence[int] | None = None,
+    input_shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
     rounding: str | None = None,
     winograd: bool = True,
 ) -> Model:
     """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
 
-    `input_shape` replaces that of the first input, in the model's own layout. A symbolic batch is otherwise 1.
+    `input_shape` replaces that of the first input, in the model's own layout. It may also be a dict of
+    shapes by the inputs' names. A symbolic batch is otherwise 1. `inputs` and `outputs` cut the model at named tensors.
     `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
     `winograd=False` keeps every float convolution to the direct sum.
     """
     if not is_model(path):
         raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
-    if input_shape is not None and not is_sequence(input_shape):
-        raise refuse("input_shape", input_shape, f"up to {MAX_RANK} positive integers")
-    shape = None if input_shape is None else checked_shape(input_shape)
+    shape, cut = _parsed_shapes(input_shape), Cut(tensor_names("inputs", inputs), tensor_names("outputs", outputs))
     rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
     winograd = boolean("winograd", winograd)
     path = Path(path).expanduser()
@@ -91,7 +108,7 @@ def load_model(
                 f"it must be a file of at most {MAX_FILE_BYTES >> 30} GiB" if path.exists() else "no such file"
             )
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding)
+            reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding, cut)
             reader.read()
             unfused = pruned(reader.graph)
             if not winograd:
@@ -108,7 +125,29 @@ def load_model(
         problem = f"{type(error).__name__}: {error}"[:300]
         raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
     parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
-    return Model(**parts, path=path, format=format, rounding=reader.builder.rounding)
+    options = {"inputs": inputs, "outputs": outputs, "rounding": rounding, "winograd": winograd}
+    parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), [x.name for x in graph.inputs], options)
+    return Model(**parts, path=path, format=format, cut=cut, rounding=reader.builder.rounding)
+
+
+def _parsed_shapes(value: Any) -> InputShapes:
+    if isinstance(value, Mapping) and all(map(is_sequence, value.values())):
+        return {name: checked_shape(shape) for name, shape in text_keys("input_shape", value).items()}
+    if value is not None and not is_sequence(value):
+        raise refuse("input_shape", value, f"up to {MAX_RANK} positive integers, or a dict of such by name")
+    return None if value is None else checked_shape(value)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def _reloaded(
+    path: Path, stamp: object, names: Sequence[str], options: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]
+) -> Model:
+    if _stamp(path) != stamp:
+        raise InputError(f"{path} has changed or gone since it was loaded")
+    return load_model(path, input_shape=dict(zip(names, shapes, strict=True)), **options)
 
 
 def _checked(node: Node) -> Node:

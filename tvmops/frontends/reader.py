@@ -1,9 +1,9 @@
 """What reading a model is like in either format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from tvmops.errors import InputError
+from tvmops.errors import InputError, unknown
 from tvmops.frontends.arranger import MAX_WEIGHT_BYTES
 from tvmops.frontends.builder import Builder
 from tvmops.frontends.values import Operand, Value, value_of
@@ -14,6 +14,8 @@ from tvmops.ops.fields import refuse
 MAX_NODES = 20_000
 # A tensor's name in ONNX, and its index in TFLite.
 Key = str | int
+# The first input's shape, or shapes by the inputs' names.
+InputShapes = tuple[int, ...] | Mapping[str, tuple[int, ...]] | None
 
 
 class _UnknownShape(Exception):
@@ -23,7 +25,7 @@ class _UnknownShape(Exception):
 class Reader(ABC):
     """It goes on past unsupported nodes, so that all of them are named and the other layers can still be tuned."""
 
-    def __init__(self, builder: Builder, input_shape: Sequence[int] | None) -> None:
+    def __init__(self, builder: Builder, input_shape: InputShapes) -> None:
         self.builder, self._input_shape = builder, input_shape
         self.operands: dict[Key, Operand | None] = {}
         # The first tensor of the model that each of the graph holds.
@@ -33,6 +35,11 @@ class Reader(ABC):
         self._outputs: list[Port] = []
         self._unsupported: list[str] = []
         self._loose_ends: list[Value] = []
+        self._input_names: list[str] = []
+        self._open_shapes: list[str] = []
+        # The tensors that come from or after an unsupported node, and the last ones before those.
+        self._lost: set[Key] = set()
+        self._frontier: list[Key] = []
         # The tensors that depend on the values of the inputs. All others are folded.
         self.computed: set[Key] = set()
         self.kinds: set[str] = set()
@@ -49,7 +56,9 @@ class Reader(ABC):
     def graph(self) -> Graph:
         # With parts missing, whatever they would have read is kept as if it were an output.
         ends = [Port("", *value) for value in self._loose_ends]
-        return Graph(self._inputs, self._outputs + ends, self.builder.nodes, self._unsupported)
+        kept = [key for key in dict.fromkeys(self._frontier) if key in self.computed and key not in self._lost]
+        outputs = [name for name in map(self.name_of, kept) if name not in self._input_names]
+        return Graph(self._inputs, self._outputs + ends, self.builder.nodes, self._unsupported, last_supported=outputs)
 
     def operand(self, key: Key) -> Operand:
         if key not in self.operands:
@@ -69,17 +78,20 @@ class Reader(ABC):
             raise MemoryError(f"its constants pass the limit of {MAX_WEIGHT_BYTES >> 30} GiB")
 
     def add_input(self, key: Key, name: str, extents: Sequence[int | None], number: Callable[[], Number]) -> None:
-        """None stands for a symbolic extent. `input_shape` applies to the first input, and its batch to the others."""
-        given, shape = self._input_shape, list(extents)
+        """None stands for a symbolic extent. A symbolic batch is that of the first shape that was given, or 1."""
+        shapes, shape = self._input_shape or {}, list(extents)
+        self._input_names.append(name)
+        shapes = shapes if isinstance(shapes, Mapping) else {self._input_names[0]: shapes}
         self.computed.add(key)
-        if given and not self._inputs:
+        if (given := shapes.get(name)) is not None:
             if len(given) != len(shape):
                 raise refuse("input_shape", tuple(given), f"{len(shape)} extents, like input {name!r}: {shape}")
             shape = list(given)
         if shape and shape[0] is None:
-            shape[0] = given[0] if given else 1
+            shape[0] = next((own[0] for own in shapes.values() if own), 1)
         if None in shape:
-            raise InputError(f"input {name!r} has the symbolic shape {shape}; give the whole of it with --input-shape")
+            self._open_shapes.append(f"input {name!r} has the symbolic shape {shape}")
+            return
         try:
             value = Value.new(tuple(extent or 0 for extent in shape), number())
         except InputError as error:
@@ -88,6 +100,18 @@ class Reader(ABC):
             return
         self._inputs.append(Port(name, *value))
         self.operands[key] = value
+
+    def check_inputs(self) -> None:
+        """Once all are added."""
+        for name in self._input_shape if isinstance(self._input_shape, Mapping) else ():
+            if name not in self._input_names:
+                raise unknown("input", name, self._input_names)
+        if self._open_shapes:
+            form = " NAME=SHAPE" * (len(self._input_names) > 1)
+            raise InputError(f"{', and '.join(self._open_shapes)}; give the whole of it with --input-shape{form}")
+
+    def name_of(self, key: Key) -> str:
+        return str(key)
 
     def add_node(
         self,
@@ -102,11 +126,15 @@ class Reader(ABC):
         self.kinds.add(kind)
         if self.computed.intersection(inputs):
             self.computed.update(outputs)
+        self._lost.update(outputs if self._lost.intersection(inputs) else ())
+        self._frontier += inputs if self._lost.intersection(inputs) or kind == "output" else ()
         try:
             results = run()
         except (InputError, _UnknownShape) as error:
+            self._frontier += inputs
             if isinstance(error, InputError):
                 self._unsupported.append(f"node {name!r} ({kind}){': ' * bool(error.args)}{error}")
+            self._lost.update(outputs)
             self._loose_ends += [x for key in inputs if isinstance(x := self.operands.get(key), Value)]
             # Nothing stands in for a constant, or its readers would be blamed for taking a computed tensor.
             self.operands |= {key: self.declared(key) if key in self.computed else None for key in outputs}

@@ -1,11 +1,12 @@
 """A node as its file has it. It notes what its handler reads, so that nothing in it can be ignored by accident."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tvmops.frontends.arithmetic import calculate
 from tvmops.frontends.builder import Builder
 from tvmops.frontends.values import Constant, Operand, Unsupported, Value, constant_of, value_of
 from tvmops.graph.tensors import Number
@@ -41,6 +42,7 @@ class SourceNode:
     inputs: Sequence[Operand | None]
     attributes: Attributes
     result: Number  # what the output is, or is about to be, quantized to; or float32
+    raw: Collection[int]  # the computed inputs that are integers or booleans, and stand for no real numbers
 
     def __post_init__(self) -> None:
         self._read: set[int] = set()
@@ -57,6 +59,20 @@ class SourceNode:
     @property
     def x(self) -> Value:
         return value_of(self.operand(0))
+
+    def plain(self, position: int) -> Value:
+        """An input as the model's arithmetic sees it: in float32, or as integers or booleans without a scale."""
+        x = self.operand(position)
+        if isinstance(x, Constant):
+            return (x if x.scale is None else Constant(x.real)).as_value()
+        return x._replace(number=Number(x.number.dtype)) if position in self.raw else self.builder.convert(x)
+
+    @property
+    def plain_inputs(self) -> list[Value]:
+        return list(map(self.plain, range(len(self.inputs))))
+
+    def calculate(self, function: str, *operands: Any) -> Value:
+        return calculate(self.builder, function, *operands)
 
     @property
     def parts(self) -> list[Value]:

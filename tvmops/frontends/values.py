@@ -11,6 +11,7 @@ from tvmops.graph.tensors import FLOAT32, Number, Tensor
 from tvmops.ops import View
 from tvmops.ops.fields import integer
 from tvmops.ops.quantization import Quant
+from tvmops.ops.typed import ALL_DTYPES
 from tvmops.ops.views import MAX_RANK, check_size
 
 EIGHT_BITS = ("int8", "uint8")
@@ -27,6 +28,12 @@ def checked_shape(extents: object) -> tuple[int, ...]:
     integer(0, MAX_RANK)("a tensor's rank", len(shape))
     check_size(f"a tensor of shape {shape}", math.prod(shape))
     return shape
+
+
+def plain_number(dtype: str) -> Number:
+    if dtype not in ALL_DTYPES:
+        raise Unsupported(f"{dtype} tensors")
+    return Number(dtype)
 
 
 def quantized(dtype: str, scale: float, zero_point: int) -> Number:
@@ -89,8 +96,8 @@ class Constant(NamedTuple):
 
     def as_value(self) -> Value:
         checked_shape(self.shape)
-        if self.scale is None and self.data.dtype.name in EIGHT_BITS:
-            return Value(Tensor.constant(self.data), Number(self.data.dtype.name))
+        if self.scale is None and self.data.dtype.kind in "iub":
+            return Value(Tensor.constant(self.data), plain_number(self.data.dtype.name))
         if self.scale is None or self.zero_point is None or self.scale.size * self.zero_point.size > 1:
             return Value(Tensor.constant(np.asarray(self.real)), FLOAT32)
         number = quantized(self.data.dtype.name, self.scale.item(), self.zero_point.item())

@@ -213,9 +213,9 @@ def _prelu(graph: _Graph, x: int) -> int:
 
 def _resize(graph: _Graph, x: int) -> int:
     x, (batch, height, width, channels) = graph.image(x)
-    rng, form = graph.rng, graph.form
+    rng = graph.rng
     size = rng.choice([(2 * height, 2 * width), (rng.randint(1, 20), rng.randint(1, 20))])
-    is_linear = rng.random() < 0.5 and (form.format == "onnx" or form.dtype == "float32")
+    is_linear = rng.random() < 0.5
     coordinates = rng.choice(["half_pixel", "align_corners", "asymmetric"])
     shape = graph.image_shape(batch, *size, channels)
     return graph.add("resize", (x,), shape, is_linear=is_linear, coordinates=coordinates)
@@ -223,8 +223,6 @@ def _resize(graph: _Graph, x: int) -> int:
 
 def _slice(graph: _Graph, x: int) -> int:
     shape, rng = graph.shape(x), graph.rng
-    if graph.form.format != "onnx":
-        return _transpose(graph, x)
     axis = rng.choice([graph.channel_axis % len(shape), rng.randrange(len(shape))])
     first, last = sorted(rng.randrange(shape[axis]) for _ in range(2))
     step = rng.choice([1, 1, 1, 1, 2, 3, -1, -2])
@@ -232,11 +230,93 @@ def _slice(graph: _Graph, x: int) -> int:
     return graph.add("slice", (x,), with_extent(shape, axis, count), axis=axis, start=start, step=step)
 
 
+def _transposed_convolution(graph: _Graph, x: int) -> int:
+    x, (batch, *size, _) = graph.image(x)
+    rng, padding = graph.rng, graph.rng.choice(["same", "valid"])
+    stride = rng.choice([(2, 2), (2, 2), (rng.randint(1, 3), rng.randint(1, 3))])
+    kernel = np.add(stride, rng.choice([(0, 0), (1, 1), (2, 2), (rng.randint(0, 3), rng.randint(0, 3))]))
+    removed = (kernel - stride) * (padding == "same")
+    height, width = np.multiply(size, stride) + kernel - stride - removed
+    pads = (*(removed // 2).tolist(), *(removed - removed // 2).tolist())
+    settings = {"kernel": tuple(kernel.tolist()), "stride": stride, "padding": padding, "pads": pads, "clamp": None}
+    return graph.add(
+        "transposed_convolution", (x,), graph.image_shape(batch, height, width, graph.channels()), **settings
+    )
+
+
+def _depth_to_space(graph: _Graph, x: int) -> int:
+    x, (batch, height, width, channels) = graph.image(x)
+    if channels % 4:
+        return _resize(graph, x)
+    return graph.add("depth_to_space", (x,), graph.image_shape(batch, 2 * height, 2 * width, channels // 4))
+
+
+def _reflect(graph: _Graph, x: int) -> int:
+    amounts = [[graph.rng.choice([0, min(graph.rng.randint(1, 3), n - 1)]) for _ in range(2)] for n in graph.shape(x)]
+    return graph.add("reflect", (x,), np.add(graph.shape(x), np.sum(amounts, 1)), amounts=amounts)
+
+
+def _tile(graph: _Graph, x: int) -> int:
+    repeats = [graph.rng.choice([1, 1, 2, 3]) for _ in graph.shape(x)]
+    return graph.add("tile", (x,), np.multiply(graph.shape(x), repeats), repeats=repeats)
+
+
+def _gather(graph: _Graph, x: int) -> int:
+    shape, rng = graph.shape(x), graph.rng
+    axis = rng.randrange(len(shape))
+    indices = rng.choices(range(shape[axis]), k=rng.randint(1, 20))
+    return graph.add("gather", (x,), with_extent(shape, axis, len(indices)), axis=axis, indices=indices)
+
+
+def _product(graph: _Graph, x: int) -> int:
+    """Of two computed tensors: `x` by its own transpose, as in attention, or by a new input."""
+    shape = graph.shape(x)
+    if len(shape) < 2:
+        return _dense(graph, x)
+    *batch, rows, columns = range(len(shape))
+    if graph.rng.random() < 0.6:
+        y = graph.add("transpose", (x,), (*shape[:-2], shape[-1], shape[-2]), order=[*batch, columns, rows])
+    else:
+        y = graph.add("input", (), (shape[-1], graph.channels()))
+    return graph.add("product", (x, y), (*shape[:-1], graph.shape(y)[-1]))
+
+
+def _reduce(graph: _Graph, x: int) -> int:
+    shape, rng = graph.shape(x), graph.rng
+    axes = sorted(rng.sample(range(len(shape)), rng.randint(1, max(len(shape) - 1, 1))))
+    kept = [1 if axis in axes else extent for axis, extent in enumerate(shape)]
+    return graph.add("reduce", (x,), kept, function=rng.choice(["sum", "max", "min"]), axes=axes)
+
+
+def _choice(graph: _Graph, x: int) -> int:
+    """The greater or the lesser of two tensors: directly, or by a comparison and a selection."""
+    y = graph.earlier(lambda shape: shape == graph.shape(x)) or 0
+    y = y if y != x and graph.shape(y) == graph.shape(x) else graph.add("input", (), graph.shape(x))
+    return graph.add("choice", (x, y), graph.shape(x), function=graph.rng.choice(["maximum", "minimum", "where"]))
+
+
+def _function(graph: _Graph, x: int) -> int:
+    return graph.add("function", (x,), graph.shape(x), name=graph.rng.choice(["neg", "sin", "cos", "log_softmax"]))
+
+
+def _layer_normalization(graph: _Graph, x: int) -> int:
+    return graph.add("layer_normalization", (x,), graph.shape(x), in_pieces=graph.rng.random() < 0.5)
+
+
+def _for_floats(draw: Callable[[_Graph, int], int]) -> Callable[[_Graph, int], int]:
+    """TFLite has no 8-bit form of some operators, and for others one that tvmops does not match bit for bit."""
+    return lambda graph, x: (_chain if graph.form.format == "tflite" and graph.form.dtype != "float32" else draw)(
+        graph, x
+    )
+
+
 # Each with its weight in the draw.
 _OPERATORS: dict[Callable[[_Graph, int], int], int] = {
     **{_convolution: 12, _pool: 3, _mean: 2, _dense: 2, _softmax: 1},
     **{_activation: 4, _binary: 7, _chain: 6, _gate: 2, _normalization: 2},
     **{_concatenation: 3, _pad: 2, _reshape: 2, _transpose: 3, _slice: 3, _resize: 2, _prelu: 1},
+    **{_transposed_convolution: 2, _depth_to_space: 1, _reflect: 1, _tile: 1, _gather: 1},
+    **{_for_floats(draw): 2 for draw in (_product, _reduce, _choice, _function, _layer_normalization)},
 }
 
 

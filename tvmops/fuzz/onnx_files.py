@@ -96,6 +96,30 @@ def _slice(writer: _Writer, step: Step, x: str) -> str:
     return writer.node("Slice", x, [start], [end if end >= 0 else -(2**31)], [axis], [stride])
 
 
+def _transposed_convolution(writer: _Writer, step: Step, x: str) -> str:
+    weights, bias = step.weights(
+        (step.shape[1], writer.input_shape(step)[1], *step.settings["kernel"]), step.shape[1:2]
+    )
+    return writer.node("ConvTranspose", x, weights.swapaxes(0, 1).copy(), bias, **_window(step))
+
+
+def _choice(writer: _Writer, step: Step, x: str, y: str) -> str:
+    if step.settings["function"] == "where":
+        return writer.node("Where", writer.node("Greater", x, y), x, y)
+    return writer.node(step.settings["function"][:3].title(), x, y)
+
+
+def _layer_normalization(writer: _Writer, step: Step, x: str) -> str:
+    (scale, shift), epsilon = step.weights(*[step.shape[-1:]] * 2), np.float32(0.1)
+    if not step.settings["in_pieces"]:
+        return writer.node("LayerNormalization", x, scale, shift, epsilon=epsilon)
+    centred = writer.node("Sub", x, writer.node("ReduceMean", x, [-1]))
+    variance = writer.node("ReduceMean", writer.node("Pow", centred, np.float32(2)), [-1])
+    return writer.node(
+        "Mul", writer.node("Div", centred, writer.node("Sqrt", writer.node("Add", variance, epsilon))), scale
+    )
+
+
 _OPERATORS: dict[str, Callable[..., str]] = {
     "input": lambda writer, _: f"t{len(writer.names)}",
     "convolution": _convolution,
@@ -107,6 +131,22 @@ _OPERATORS: dict[str, Callable[..., str]] = {
     "prelu": lambda writer, step, x: writer.node("PRelu", x, step.operand()),
     "resize": _resize,
     "slice": _slice,
+    "transposed_convolution": _transposed_convolution,
+    "depth_to_space": lambda writer, step, x: writer.node(
+        "DepthToSpace", x, blocksize=2, mode=["DCR", "CRD"][step.seed % 2]
+    ),
+    "reflect": lambda writer, step, x: writer.node(
+        "Pad", x, np.array(step.settings["amounts"]).T.ravel(), mode=["reflect", "edge"][step.seed % 2]
+    ),
+    "tile": lambda writer, step, x: writer.node("Tile", x, step.settings["repeats"]),
+    "gather": lambda writer, step, x: writer.node("Gather", x, step.settings["indices"], axis=step.settings["axis"]),
+    "product": lambda writer, _, x, y: writer.node("MatMul", x, y),
+    "reduce": lambda writer, step, x: writer.node(
+        "Reduce" + step.settings["function"].title(), x, step.settings["axes"]
+    ),
+    "choice": _choice,
+    "function": _activation,
+    "layer_normalization": _layer_normalization,
     "batch_normalization": _batch_normalization,
     "concatenation": lambda writer, step, *parts: writer.node("Concat", *parts, axis=step.settings["axis"]),
     "pad": lambda writer, step, x: writer.node("Pad", x, np.array(step.settings["amounts"]).T.ravel()),

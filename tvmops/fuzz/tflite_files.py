@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tvmops.bench.rivals.runtimes import LiteRt
 from tvmops.bench.rivals.tflite_writer import TfliteWriter
 from tvmops.fuzz.recipes import BINARY_NAMES, Recipe, Shape, Step
+from tvmops.ops.geometry import with_extent
 
 Number = tuple[float, int]  # a scale and a zero point
 _CLAMPS = {None: 0, "relu": schema.ActivationFunctionType.RELU, "relu6": schema.ActivationFunctionType.RELU6}
@@ -129,10 +130,10 @@ def _concatenation(writer: _Writer, step: Step, *parts: int) -> int:
     return writer.operator("CONCATENATION", parts, result, schema.ConcatenationOptionsT(step.settings["axis"]))
 
 
-def _move(kind: str, setting: str | None) -> Callable[[_Writer, Step, int], int]:
+def _move(kind: str, setting: str | None, options: Any = None) -> Callable[[_Writer, Step, int], int]:
     def move(writer: _Writer, step: Step, x: int) -> int:
         how = writer.integers(step.settings[setting] if setting else step.shape)
-        return writer.operator(kind, [x, how], writer.result(step.shape, writer.number(x)))
+        return writer.operator(kind, [x, how], writer.result(step.shape, writer.number(x)), options)
 
     return move
 
@@ -157,6 +158,63 @@ def _prelu(writer: _Writer, step: Step, x: int) -> int:
     return writer.operator("PRELU", [x, writer.values(step.operand())], writer.result(step.shape))
 
 
+def _slice(writer: _Writer, step: Step, x: int) -> int:
+    axis, start, stride = (step.settings[name] for name in ("axis", "start", "step"))
+    end, rank = start + stride * step.shape[axis], len(step.shape)
+    bounds = (
+        with_extent([0] * rank, axis, start),
+        with_extent(step.shape, axis, end),
+        with_extent([1] * rank, axis, stride),
+    )
+    result, options = (
+        writer.result(step.shape, writer.number(x)),
+        schema.StridedSliceOptionsT(endMask=(end < 0) << axis),
+    )
+    return writer.operator("STRIDED_SLICE", [x, *map(writer.integers, bounds)], result, options)
+
+
+def _transposed_convolution(writer: _Writer, step: Step, x: int) -> int:
+    weights, bias = step.weights((step.shape[3], *step.settings["kernel"], writer.shape(x)[3]), step.shape[3:])
+    filters, biases = writer.filters(x, weights, bias)
+    inputs, options = [writer.integers(step.shape), filters, x, biases], schema.TransposeConvOptionsT(**_window(step))
+    return writer.operator("TRANSPOSE_CONV", inputs, writer.result(step.shape), options)
+
+
+def _depth_to_space(writer: _Writer, step: Step, x: int) -> int:
+    return writer.operator(
+        "DEPTH_TO_SPACE", [x], writer.result(step.shape, writer.number(x)), schema.DepthToSpaceOptionsT(2)
+    )
+
+
+def _reduce(writer: _Writer, step: Step, x: int) -> int:
+    kind = {"sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}[step.settings["function"]]
+    return writer.operator(
+        kind, [x, writer.integers(step.settings["axes"])], writer.result(step.shape), schema.ReducerOptionsT(True)
+    )
+
+
+def _choice(writer: _Writer, step: Step, x: int, y: int) -> int:
+    if step.settings["function"] != "where":
+        return writer.operator(step.settings["function"].upper(), [x, y], writer.result(step.shape))
+    is_greater = writer.operator("GREATER", [x, y], writer.tensor(step.shape, "bool"))
+    return writer.operator("SELECT_V2", [is_greater, x, y], writer.result(step.shape))
+
+
+def _layer_normalization(writer: _Writer, step: Step, x: int) -> int:
+    """TFLite has it only in pieces."""
+    rows = (*step.shape[:-1], 1)
+
+    def mean(x: int) -> int:
+        return writer.operator("MEAN", [x, writer.integers([-1])], writer.result(rows), schema.ReducerOptionsT(True))
+
+    centred = writer.operator("SUB", [x, mean(x)], writer.result(step.shape))
+    variance = mean(writer.operator("SQUARE", [centred], writer.result(step.shape)))
+    total = writer.operator("ADD", [variance, writer.values(np.array(0.1, "float32"))], writer.result(rows))
+    return writer.operator(
+        "MUL", [centred, writer.operator("RSQRT", [total], writer.result(rows))], writer.result(step.shape)
+    )
+
+
 _OPERATORS: dict[str, Callable[..., int]] = {
     "input": lambda writer, step: writer.result(step.shape),
     "convolution": _convolution,
@@ -167,6 +225,23 @@ _OPERATORS: dict[str, Callable[..., int]] = {
     "binary": _binary,
     "prelu": _prelu,
     "resize": _resize,
+    "slice": _slice,
+    "transposed_convolution": _transposed_convolution,
+    "depth_to_space": _depth_to_space,
+    "reflect": lambda writer, step, x: _move("MIRROR_PAD", "amounts", schema.MirrorPadOptionsT(step.seed % 2))(
+        writer, step, x
+    ),
+    "tile": _move("TILE", "repeats"),
+    "gather": lambda writer, step, x: _move("GATHER", "indices", schema.GatherOptionsT(step.settings["axis"]))(
+        writer, step, x
+    ),
+    "product": lambda writer, step, x, y: writer.operator(
+        "BATCH_MATMUL", [x, y], writer.result(step.shape), schema.BatchMatMulOptionsT()
+    ),
+    "reduce": _reduce,
+    "choice": _choice,
+    "function": _activation,
+    "layer_normalization": _layer_normalization,
     "concatenation": _concatenation,
     "pad": _move("PAD", "amounts"),
     "reshape": _move("RESHAPE", None),

@@ -1,5 +1,6 @@
 """A network: operators that read and write tensors. A single operator is a network of one node."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from tvmops.errors import InputError
 from tvmops.graph.tensors import Buffer, Number, Port, Tensor
 from tvmops.ops import Operator, Quant, TypedOperator, View
 from tvmops.ops.elementwise.spec import Elementwise
+
+_MOST_SUGGESTED = 12
 
 
 class EpilogueStep(NamedTuple):
@@ -51,6 +54,8 @@ class Graph:
     """`nodes` are in the order in which they run. `unsupported` describes those of the model that are missing.
 
     After the passes, `places` says where the tensors of the graph as it was read now lie, if they are still stored.
+    `last_supported` names the model's last tensors that need none of the missing nodes. `reshaped` gives the same
+    network for inputs of other shapes.
     """
 
     inputs: Sequence[Port]
@@ -58,6 +63,8 @@ class Graph:
     nodes: Sequence[Node]
     unsupported: Sequence[str] = ()
     places: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    last_supported: Sequence[str] = ()
+    reshaped: "Callable[[Sequence[tuple[int, ...]]], Graph] | None" = None
 
     @property
     def ports(self) -> list[Port]:
@@ -71,6 +78,10 @@ class Graph:
     def check_supported(self) -> None:
         if self.unsupported:
             listed = "".join(f"\n  {problem}" for problem in self.unsupported)
+            if 0 < len(self.last_supported) <= _MOST_SUGGESTED:
+                listed += (
+                    f"\nTo build the part before them, add: --outputs {shlex.quote(','.join(self.last_supported))}"
+                )
             raise InputError(f"the model cannot be built whole, since these parts are not supported:{listed}")
 
     def __repr__(self) -> str:

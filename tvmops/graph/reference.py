@@ -36,5 +36,7 @@ def run_node(node: Node, values: Mapping[Tensor, np.ndarray]) -> list[np.ndarray
 
 def apply_to(op: Elementwise, *arrays: np.ndarray) -> np.ndarray:
     """An elementwise operator's result for arrays of other shapes than its own."""
-    shapes = dict(zip(("input_shape", "operand_shape"), (array.shape for array in arrays), strict=False))
+    shapes = dict(
+        zip(("input_shape", "operand_shape", "condition_shape"), (array.shape for array in arrays), strict=False)
+    )
     return compute_all(op.replace(**shapes), *arrays)[0]

@@ -127,7 +127,7 @@ def dtype_choice(*accepted: str) -> Parser:
     """Like `choice`, and also takes NumPy's own dtypes."""
 
     def parse(name: str, value: Any) -> str:
-        if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
+        if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number | np.bool_)):
             value = np.dtype(value).name
         return choice(*accepted)(name, value)
 
@@ -154,3 +154,13 @@ def each(parser: Parser) -> Parser:
 def axis_of(shape: Sequence[int], axis: int) -> int:
     """A negative `axis` counts from the end."""
     return integer(-len(shape), len(shape) - 1)("axis", axis) % len(shape)
+
+
+def axes_of(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """In order, and each once."""
+    return tuple(sorted({axis_of(shape, axis) for axis in axes}))
+
+
+def check_broadcast(*shapes: Sequence[int]) -> None:
+    if len(set(map(len, shapes))) > 1 or any(len({1, *extents}) > 2 for extents in zip(*shapes, strict=True)):
+        raise InputError(f"of the shapes {list(shapes)}, each must be one that broadcasts with the others")

@@ -16,6 +16,7 @@ from tvmops.ops.quantization import FixedPoint, Quant, parse_quant
 from tvmops.ops.views import View
 
 DTYPES = ("float32", "float16", "int8", "uint8", "int16")
+ALL_DTYPES = (*DTYPES, "uint16", "int32", "uint32", "int64", "bool")
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -88,6 +89,13 @@ class TypedOperator(Operator):
 
     def __repr__(self) -> str:
         return super().__repr__().replace("input_shape=", "", 1)
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class AnyTypedOperator(TypedOperator):
+    """One that also takes wide integers and booleans. It sees no scales."""
+
+    dtype: str = parsed(dtype_choice(*ALL_DTYPES), "float32")
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)

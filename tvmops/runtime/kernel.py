@@ -1,5 +1,6 @@
 """Kernels that Python calls."""
 
+from functools import partial
 from typing import Any, Self, overload
 
 import numpy as np
@@ -16,6 +17,7 @@ from tvmops.records.lookup import Choice
 from tvmops.records.networks import choose_configs
 from tvmops.runtime.arrays import new_storage, real_channels, storage_of
 from tvmops.runtime.device_arrays import ARRAYS
+from tvmops.runtime.model_network import ModelNetwork
 from tvmops.runtime.native import address
 from tvmops.runtime.network import Network
 from tvmops.schedules import Config
@@ -60,7 +62,8 @@ def build(  # type: ignore[misc]
         )
     chosen, threads = driven_by(chosen, machine.target.arch), chosen.threads(thread_count(threads))
     if isinstance(op, Graph):
-        return Network(op, chosen, threads, choose_configs(op, chosen, threads, log, machine.model))
+        choices = choose_configs(op, chosen, threads, log, machine.model)
+        return ModelNetwork(op, chosen, threads, choices, partial(build, target=chosen, threads=threads, log=log))
     parameters = take_parameters(op, weights, bias)
     return (Kernel if len(op.inputs) == 1 else _KernelOfSeveralInputs)(parameters, chosen, threads, log, config)
 

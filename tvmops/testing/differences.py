@@ -10,10 +10,13 @@ from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.reference import run_node
 from tvmops.graph.tensors import Tensor
 from tvmops.ops import Activated
+from tvmops.ops.reduction.spec import Reduce
 from tvmops.reference import activate
 
 # Shares of the largest output.
 NETWORK_ERROR = {"float32": 1e-4, "float16": 2e-3}
+# Of the sum of the terms' magnitudes: a few roundings of float32. It counts where they cancel, as in a mean near 0.
+_SUM_ERROR = 2.0**-21
 
 
 def distance(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -80,6 +83,8 @@ def node_differences(
             sums = run_node(node._replace(op=node.op.replace(activation=None)), inputs)[number].astype("float64")
             shifted = (activate(node.op.activation, sums + way * tolerance * largest_of(sums)) for way in (-1, 1))
             total += np.maximum(*(distance(other, exact) for other in shifted))
+        if tolerance and isinstance(node.op, Reduce) and node.op.function in ("sum", "mean"):
+            total += _SUM_ERROR * run_node(node, {x: np.abs(array) for x, array in inputs.items()})[0].ravel()
         for x in inputs:
             if x in hidden and (error := rounding(hidden[x], x).reshape(x.shape)).any():
                 moved = (np.asarray(inputs[x] + way * error).astype(x.dtype) for way in (-1, 1))

@@ -30,9 +30,10 @@ _TAP_BYTES = 512 << 20
 
 
 def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
-    """Normal floats, and integers over their whole range."""
+    """Normal floats, and integers over their whole range. Those of 32 bits or more may be indices, and are 0 or 1."""
     rng = np.random.default_rng(seed)
-    return [random_array(port.tensor.view, rng) for port in graph.inputs]
+    arrays = (random_array(port.tensor.view, rng) for port in graph.inputs)
+    return [np.asarray(x & 1) if x.dtype.kind in "iu" and x.itemsize >= 4 else x for x in arrays]
 
 
 class TappedNetwork(NamedTuple):

@@ -1,8 +1,9 @@
 """From the name of a network or file to its layers."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tvmops.errors import InputError, unknown
 from tvmops.frontends.model import is_model, load_model
@@ -23,24 +24,29 @@ def load_workload(
     *sources: Source,
     dtype: str | None = None,
     layout: str | None = None,
-    input_shape: Sequence[int] | None = None,
+    input_shape: Any = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
     rounding: str | None = None,
     winograd: bool = True,
 ) -> list[Layer]:
     """The layers of built-in networks, of TOML or JSON files and of models, each with a name of its own.
 
     `dtype` and `layout` replace those of every layer. `input_shape` is (batch, height, width), or a whole shape in the
-    layout. It is the input of a network, and of each operator in a list. For a model, it and `rounding` are those of
-    `load_model`. `winograd=False` keeps every float convolution to the direct sum.
+    layout. It is the input of a network, and of each operator in a list. For a model, it, `inputs`, `outputs` and
+    `rounding` are those of `load_model`. `winograd=False` keeps every float convolution to the direct sum.
     """
     dtype = None if dtype is None else dtype_choice(*DTYPES)("dtype", dtype)
     layout = None if layout is None else choice(*LAYOUTS)("layout", layout)
     if rounding is not None and not any(map(is_model, sources)):
         raise InputError("rounding applies to a model; in a list of operators it is a field of quant")
+    if (inputs or outputs or isinstance(input_shape, Mapping)) and not all(map(is_model, sources)):
+        raise InputError("inputs, outputs and shapes by name apply to a model")
     layers: dict[str, Layer] = {}
     for source in sources:
         if is_model(source):
-            found, shape = load_model(source, input_shape=input_shape, rounding=rounding).layers, None
+            model = load_model(source, input_shape=input_shape, inputs=inputs, outputs=outputs, rounding=rounding)
+            found, shape = model.layers, None
         else:
             found, shape = _listed_layers(source, input_shape, layout)
         for layer in found:

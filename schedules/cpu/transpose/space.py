@@ -15,7 +15,7 @@ class TransposeSpace(CpuSpace):
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:
-        return isinstance(op, Transpose) and op.moves_last_axis
+        return isinstance(op, Transpose) and op.moves_last_axis and op.dtype != "int64"
 
     @cached_property
     def prices(self) -> Mapping[str, float]:

@@ -74,8 +74,10 @@ class LiteRt(Runtime):
         if self._taps is None:
             self._interpreter = module.Interpreter(str(self._path), num_threads=threads)
         else:
+            from tvmops.bench.rivals.tflite_literal import for_reference_kernels
+
             self._interpreter = module.Interpreter(
-                model_content=_with_float_weights(self._path.read_bytes()),
+                model_content=for_reference_kernels(self._path.read_bytes()),
                 experimental_op_resolver_type=module.OpResolverType.BUILTIN_REF,
                 experimental_preserve_all_tensors=True,
             )
@@ -92,33 +94,6 @@ class LiteRt(Runtime):
     def _tensors(self) -> list[np.ndarray]:
         outputs = [port["index"] for port in self._interpreter.get_output_details()]
         return [self._interpreter.get_tensor(index) for index in (*outputs, *(self._taps or ()))]
-
-
-def _with_float_weights(content: bytes) -> bytes:
-    """Under int8 weights, LiteRT would quantize float activations too. tvmops dequantizes the weights instead."""
-    import flatbuffers
-    from ai_edge_litert import schema_py_generated as schema
-
-    model, kinds = schema.ModelT.InitFromPackedBuf(content), schema.BuiltinOperator
-    graph, count = model.subgraphs[0], len(model.buffers)
-    for node in graph.operators:
-        if model.operatorCodes[node.opcodeIndex].deprecatedBuiltinCode in (
-            kinds.CONV_2D,
-            kinds.DEPTHWISE_CONV_2D,
-            kinds.FULLY_CONNECTED,
-        ):
-            x, weights = (graph.tensors[index] for index in node.inputs[:2])
-            if (x.type, weights.type) == (schema.TensorType.FLOAT32, schema.TensorType.INT8):
-                values = model.buffers[weights.buffer].data.view("int8").reshape(weights.shape)
-                axis = weights.quantization.quantizedDimension
-                values = (values.swapaxes(axis, -1) * weights.quantization.scale).swapaxes(axis, -1)
-                model.buffers.append(schema.BufferT(data=values.ravel().view("uint8")))
-                weights.type, weights.buffer, weights.quantization = x.type, len(model.buffers) - 1, None
-    if len(model.buffers) == count:
-        return content
-    builder = flatbuffers.Builder(0)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 class OnnxRuntime(Runtime):

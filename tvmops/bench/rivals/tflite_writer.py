@@ -34,10 +34,12 @@ class TfliteWriter:
         self.model.buffers.append(schema.BufferT(data=values.ravel().view("uint8")))
         return index
 
-    def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> int:
-        """Returns `output`."""
+    def operator(self, name: str, inputs: Sequence[int], output: Any, options: Any = None) -> Any:
+        """Returns `output`, which is a tensor or a list of them."""
         code = getattr(schema.BuiltinOperator, name)
-        node = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=[output])
+        node = schema.OperatorT(
+            opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=np.ravel(output).tolist()
+        )
         if options:
             node.builtinOptions = options
             node.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))

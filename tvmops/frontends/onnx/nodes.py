@@ -5,66 +5,22 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
+from tvmops.frontends.arithmetic import reduce
+from tvmops.frontends.indexing import depth_to_space, expand, pad_from_inside, space_to_depth, tile
 from tvmops.frontends.integers import quantize
-from tvmops.frontends.onnx import windows
-from tvmops.frontends.source_node import SourceNode
-from tvmops.frontends.values import Constant, Operand, Unsupported, Value, constant_of, quantized, value_of
-from tvmops.graph.tensors import FLOAT32, Number
+from tvmops.frontends.onnx import elementwise, indexing, products, quantization, recurrent, reductions, windows
+from tvmops.frontends.onnx.node import Handler, OnnxNode
+from tvmops.frontends.onnx.quantization import dequantized, number_of
+from tvmops.frontends.transposed import convolve_transposed
+from tvmops.frontends.values import Constant, Operand, Unsupported, Value, constant_of, value_of
+from tvmops.graph.tensors import FLOAT32
 from tvmops.ops import Activation
-from tvmops.ops.fields import axis_of
+from tvmops.ops.fields import axes_of, axis_of, choice, integer
 from tvmops.ops.geometry import ceil_div
 from tvmops.ops.resize.spec import Resize
-
-
-@dataclasses.dataclass
-class OnnxNode(SourceNode):
-    opset: int
-    output_count: int
-    is_raw: bool  # whether the inputs are integers, and not the real numbers that they stand for
-
-    def setting(self, name: str, position: int, default: Any = None) -> Any:
-        """What was an attribute in older opsets, and is an input in newer ones."""
-        constant = self.optional_constant(position, name)
-        if constant is None:
-            return self.attributes.get(name, default)
-        return (constant.data if constant.scale is None else constant.real).tolist()
-
-
-def number_of(scale: Operand | None, zero_point: Operand | None, dtype: str = "uint8") -> Number:
-    if not isinstance(scale, Constant) or scale.data.size != 1:
-        raise Unsupported("a computed tensor whose scale is not one constant")
-    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1, dtype)
-    return quantized(zero.dtype.name, float(scale.data.item()), zero.item())
-
-
-def _dequantized(x: Operand, scale: Operand | None, zero_point: Operand | None, axis: int) -> Operand:
-    if isinstance(x, Value):
-        if (number := number_of(scale, zero_point, x.number.dtype)).dtype != x.number.dtype:
-            raise Unsupported(f"a {number.dtype} zero point for a {x.number.dtype} tensor")
-        return x._replace(number=number)
-    zero = constant_of(zero_point, "zero points").data if zero_point else np.zeros(1)
-    return Constant.quantized(x.data, constant_of(scale or x, "scales").data, zero, axis)
-
-
-def _dequantize(node: OnnxNode) -> Operand:
-    if node.attributes.get("output_dtype", 0) not in (0, TensorProto.FLOAT, TensorProto.FLOAT16):
-        raise Unsupported("an output_dtype other than float32 or float16")
-    return _dequantized(node.operand(0), node.operand(1), node.given(2), node.attributes.get("axis", 1))
-
-
-def _quantize(node: OnnxNode) -> Value:
-    node.attributes.ignore("axis", "saturate")  # The scale is a single one, and integers always saturate.
-    declared = node.attributes.get("output_dtype")
-    dtype = helper.tensor_dtype_to_np_dtype(declared or TensorProto.UINT8).name
-    number = number_of(node.operand(1), node.given(2), dtype)
-    if declared and number.dtype != dtype:
-        raise Unsupported(f"the output_dtype {dtype} with a {number.dtype} zero point")
-    return node.builder.convert(node.x, number)
 
 
 def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None, node: OnnxNode) -> Value:
@@ -72,7 +28,7 @@ def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None,
     if node.attributes.get("channels_last"):
         raise Unsupported("channels_last")
     axis = 0 if kind == "Conv" or (kind == "Gemm" and node.attributes.get("transB")) else -1
-    inputs = [_dequantized(node.operand(side), node.operand(side + 1), node.given(side + 2), axis) for side in sides]
+    inputs = [dequantized(node.operand(side), node.operand(side + 1), node.given(side + 2), axis) for side in sides]
     dtype = value_of(inputs[0]).number.dtype
     number = number_of(node.given(result), node.given(result + 1), dtype) if node.given(result) else FLOAT32
     if addend := node.optional_constant(bias, "biases") if bias else None:
@@ -81,7 +37,7 @@ def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None,
         step = scale * np.float32(value_of(inputs[0]).number.scale) * np.float32(node.attributes.get("alpha", 1))
         inputs.append(Constant.quantized(addend.data, step.ravel(), np.zeros(1), -1))
     opset = node.attributes.get("opset", node.opset) if kind == "Softmax" else node.opset
-    real = dataclasses.replace(node, inputs=inputs, result=number, opset=opset, is_raw=False)
+    real = dataclasses.replace(node, inputs=inputs, result=number, opset=opset, raw=())
     output = HANDLERS[kind](real)
     assert not isinstance(output, list)
     return node.builder.convert(value_of(output), number)
@@ -100,6 +56,30 @@ def _convolution(node: OnnxNode) -> Value:
     return windows.restored(node.builder, y, node.x)
 
 
+def _transposed_convolution(node: OnnxNode) -> Value:
+    filters, groups = node.constant(1, "weights"), node.attributes.get("group", 1)
+    x, kernel = windows.image(node.builder, node.x), filters.shape[2:]
+    if tuple(node.attributes.get("kernel_shape", kernel)) != kernel or len(filters.data) != x.shape[3]:
+        raise Unsupported(f"weights of shape {filters.shape} that do not fit the kernel_shape or the input")
+    filters = filters.with_axes(2) if len(kernel) == 1 else filters
+    if groups == 1:
+        filters = filters.transposed(1, 2, 3, 0)
+    else:
+        filters = Constant(np.concatenate([part.transpose(1, 2, 3, 0) for part in np.split(filters.real, groups)]))
+    axes, bias = windows.transposed_axes(node.attributes, x, kernel), node.optional_constant(2, "biases")
+    return windows.restored(
+        node.builder, convolve_transposed(node.builder, x, filters, bias, node.result, axes), node.x
+    )
+
+
+def _blocks(to_space: bool, node: OnnxNode) -> Value:
+    x, size = windows.image(node.builder, node.x), integer(1)("blocksize", node.attributes["blocksize"])
+    channel_first = {b"DCR": False, b"CRD": True}[node.attributes.get("mode", b"DCR")]
+    if to_space:
+        return windows.restored(node.builder, depth_to_space(node.builder, x, (size, size), channel_first), node.x)
+    return windows.restored(node.builder, space_to_depth(node.builder, x, size, channel_first), node.x)
+
+
 def _pool(function: str, node: OnnxNode) -> Value:
     node.attributes.ignore("storage_order")  # of the indices, which are a second output
     x = windows.image(node.builder, node.x)
@@ -113,18 +93,19 @@ def _reduce_mean(node: OnnxNode) -> Value:
     axes, keeps_axes = node.setting("axes", 1), node.attributes.get("keepdims", 1)
     if node.attributes.get("noop_with_empty_axes") and not axes:
         return node.x
-    channels = 1 if len(node.x.shape) == 4 else -1
+    rank = len(node.x.shape)
+    if node.x.number.is_float and not (rank == 4 and axes_of(node.x.shape, axes or ()) in ((1, 2), (2, 3))):
+        return reduce(node.builder, "mean", node.plain(0), axes or range(rank), keeps_axes)
+    channels = 1 if rank == 4 else -1
     return node.builder.mean(node.x, axes or range(len(node.x.shape)), keeps_axes, node.result, channels)
 
 
 def _gemm(node: OnnxNode) -> Value:
-    settings, filters, bias = (
-        node.attributes,
-        constant_of(node.operand(1), "weights"),
-        node.optional_constant(2, "biases"),
-    )
-    if len(filters.shape) != 2 or (bias and bias.data.size != (bias.shape or (1,))[-1]):
-        raise Unsupported("weights that are not a matrix, or a bias for each row")
+    settings, filters, addend = node.attributes, node.operand(1), node.given(2)
+    is_bias = addend is None or (isinstance(addend, Constant) and addend.data.size == (addend.shape or (1,))[-1])
+    if not (isinstance(filters, Constant) and len(filters.shape) == 2 and is_bias):
+        return products.plain_product(node)
+    bias = node.optional_constant(2, "biases")
     filters = filters if settings.get("transB") else filters.transposed(1, 0)
     alpha, beta = (np.float32(settings.get(name, 1)) for name in ("alpha", "beta"))
     if alpha != 1:
@@ -155,29 +136,30 @@ def _binary(function: str, node: OnnxNode) -> Operand:
 
 
 def _divide(node: OnnxNode) -> Value:
-    return node.builder.binary(
-        "multiply", node.x, Constant(1 / constant_of(node.operand(1), "divisors").real), node.result
-    )
+    if isinstance(divisor := node.operand(1), Constant):
+        return node.builder.binary("multiply", node.x, Constant(1 / divisor.real), node.result)
+    return node.builder.binary("divide", node.operand(0), divisor, node.result)
 
 
 def _activation(name: str, defaults: dict[str, float], node: OnnxNode) -> Value:
-    if node.attributes.get("approximate", b"none") != b"none":
-        raise Unsupported("the tanh approximation")
+    name = {b"none": name, b"tanh": "gelu_tanh"}[node.attributes.get("approximate", b"none")]
     parameters = {own: node.attributes.get(*entry) for own, entry in zip("ab", defaults.items(), strict=False)}
     return node.builder.activate(node.x, Activation(name, **parameters), node.result)
 
 
 def _clip(node: OnnxNode) -> Value:
+    if any(isinstance(node.given(position), Value) for position in (1, 2)):
+        return elementwise.clip(node)
     low, high = (np.ravel(node.setting(*bound)).item() for bound in (("min", 1, -math.inf), ("max", 2, math.inf)))
     return node.builder.activate(node.x, Activation("lu_bounded_relu", a=high, b=min(low, high)), node.result)
 
 
-def _softmax(node: OnnxNode) -> Value:
+def _softmax(node: OnnxNode, is_logarithm: bool = False) -> Value:
     builder, x, axis = node.builder, node.x, node.attributes.get("axis", -1 if node.opset >= 13 else 1)
     if node.opset >= 13:
-        return builder.softmax(x, axis, node.result)
+        return builder.softmax(x, axis, node.result, is_logarithm)
     return builder.reshape(
-        builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result), x.shape
+        builder.softmax(builder.reshape(x, (math.prod(x.shape[:axis]), -1)), 1, node.result, is_logarithm), x.shape
     )
 
 
@@ -190,11 +172,11 @@ def _concat(node: OnnxNode) -> Value:
 
 
 def _pad(node: OnnxNode) -> Value:
-    if node.attributes.get("mode", b"constant") != b"constant":
-        raise Unsupported("a mode other than constant")
-    x, pads, value = node.x, node.setting("pads", 1), np.ravel(node.setting("value", 2, 0)).item()
+    x, pads, value = node.x, node.setting("pads", 1), np.ravel(node.setting("value", 2, 0)).item() + 0
     amounts = np.zeros((len(x.shape), 2), "int64")
     amounts[node.setting("axes", 3, slice(None))] = np.reshape(pads, (2, -1)).T
+    if (mode := node.attributes.get("mode", b"constant").decode(errors="replace")) != "constant":
+        return pad_from_inside(node.builder, x, amounts.tolist(), choice("reflect", "edge", "wrap")("mode", mode))
     if not (x.number.is_float or node.is_raw):
         if value and x.number != node.result:
             x = node.builder.convert(x)
@@ -270,13 +252,6 @@ def _slice(node: OnnxNode) -> Value:
     return x
 
 
-def _cast(node: OnnxNode) -> Value:
-    node.attributes.ignore("saturate", "round_mode")  # for 8-bit floats
-    if node.attributes["to"] not in (TensorProto.FLOAT, TensorProto.FLOAT16):
-        raise Unsupported("a cast to anything but float32 or float16")
-    return node.builder.convert(node.x._replace(number=Number(node.x.number.dtype)) if node.is_raw else node.x)
-
-
 def _dropout(node: OnnxNode) -> Operand:
     if np.any(node.setting("training_mode", 2)):
         raise Unsupported("training_mode")
@@ -294,11 +269,15 @@ _SHAPES: dict[str, Callable[[np.ndarray, OnnxNode], Sequence[int]]] = {
     "Unsqueeze": lambda x, node: np.expand_dims(x, node.setting("axes", 1)).shape,
 }
 # These only move elements, so they take integers too.
-MOVES: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
+MOVES: dict[str, Handler] = {
     "Identity": lambda node: node.operand(0),
     "Dropout": _dropout,
     **{kind: partial(_reshaped, shape_of) for kind, shape_of in _SHAPES.items()},
     "Transpose": _transpose,
+    "DepthToSpace": partial(_blocks, True),
+    "SpaceToDepth": partial(_blocks, False),
+    "Expand": lambda node: expand(node.builder, node.x, node.setting("shape", 1)),
+    "Tile": lambda node: tile(node.builder, node.x, node.setting("repeats", 1)),
     "Split": _split,
     "Slice": _slice,
     "Concat": _concat,
@@ -324,7 +303,12 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 }
 _UNARY = ("GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "Softmax")
 
-HANDLERS: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
+# These take floats, integers and booleans as they are, and give no tensor with a scale.
+PLAIN = elementwise.HANDLERS | indexing.HANDLERS | products.HANDLERS | reductions.HANDLERS
+# For integers, these replace the handlers below.
+ON_INTEGERS = elementwise.ON_INTEGERS | {"MatMul": products.plain_product}
+
+HANDLERS: dict[str, Handler] = {
     **MOVES,
     **{kind: partial(_activation, *activation) for kind, activation in _ACTIVATIONS.items()},
     "Clip": _clip,
@@ -340,11 +324,13 @@ HANDLERS: dict[str, Callable[[OnnxNode], Operand | list[Value]]] = {
     "Sub": partial(_binary, "subtract"),
     "Mul": partial(_binary, "multiply"),
     "PRelu": partial(_binary, "prelu"),
-    "Div": _divide,
     "Softmax": _softmax,
-    "Cast": _cast,
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
+    "LogSoftmax": partial(_softmax, is_logarithm=True),
+    "ConvTranspose": _transposed_convolution,
+    "Div": _divide,
+    **quantization.HANDLERS,
+    **recurrent.HANDLERS,
+    **PLAIN,
     "QLinearConv": partial(_on_integers, "Conv", (0, 3), 6, 8),
     "QGemm": partial(_on_integers, "Gemm", (0, 3), 7, 6),
     **{f"QLinear{kind}": partial(_on_integers, kind, (0, 3), 6, None) for kind in ("MatMul", "Add", "Mul")},

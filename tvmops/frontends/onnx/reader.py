@@ -14,13 +14,18 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from tvmops.errors import InputError
 from tvmops.frontends.builder import Builder
+from tvmops.frontends.cutting import Cut
 from tvmops.frontends.onnx import constants as folding
 from tvmops.frontends.onnx.constants import SHAPE_INPUTS, known_shape, schema_of, tensor_type
-from tvmops.frontends.onnx.nodes import HANDLERS, MOVES, OnnxNode, number_of
+from tvmops.frontends.onnx.cutting import cut_model
+from tvmops.frontends.onnx.functions import body_of
+from tvmops.frontends.onnx.node import OnnxNode
+from tvmops.frontends.onnx.nodes import HANDLERS, MOVES, ON_INTEGERS, PLAIN
 from tvmops.frontends.onnx.order import in_order, names_read
-from tvmops.frontends.reader import Key, Reader
+from tvmops.frontends.onnx.quantization import number_of
+from tvmops.frontends.reader import InputShapes, Key, Reader
 from tvmops.frontends.source_node import Attributes
-from tvmops.frontends.values import EIGHT_BITS, Constant, Operand, Unsupported, Value
+from tvmops.frontends.values import EIGHT_BITS, Constant, Operand, Unsupported, Value, plain_number
 from tvmops.graph.tensors import FLOAT32, Number
 from tvmops.ops.fields import refuse
 
@@ -30,13 +35,15 @@ _KEEP_INTEGERS = ("DequantizeLinear", "Identity", "Transpose")
 
 
 class OnnxReader(Reader):
-    def __init__(self, path: Path, input_shape: Sequence[int] | None, rounding: str | None) -> None:
+    def __init__(self, path: Path, input_shape: InputShapes, rounding: str | None, cut: Cut) -> None:
         if rounding not in (None, "fp32"):
             raise refuse("rounding", rounding, "'fp32' for an ONNX model, which is its own rule")
         super().__init__(Builder("fp32", ties_away=False), input_shape)
         self._folder, self._model = path.resolve().parent, onnx.load_model_from_string(path.read_bytes())
         if not self._model.opset_import or not self._model.graph.output:
             raise ValueError("it has no opset or no outputs")
+        if cut:
+            cut_model(self._model, cut)
         versions = [entry.version for entry in self._model.opset_import if entry.domain in _DOMAINS[:2]]
         if not versions and any(node.domain in _DOMAINS[:2] for node in self._model.graph.node):
             raise InputError("it uses ONNX's own operators, but does not say which opset of them")
@@ -72,10 +79,9 @@ class OnnxReader(Reader):
         for port in graph.input:
             if port.name not in self.operands:
                 self.add_input(port.name, port.name, _extents(port), partial(self._input_number, port))
+        self.check_inputs()
         for node in in_order(graph.node):
-            ignored = SHAPE_INPUTS.get(node.op_type)
-            data = [name for position, name in enumerate(names_read(node)) if position != ignored]
-            name = node.name or next(iter(node.output), node.op_type)
+            data, name = _data_read(node), node.name or next(iter(node.output), node.op_type)
             self.add_node(name, node.op_type, data, node.output, partial(self._translate, node, data))
 
     def _array(self, tensor: Any) -> np.ndarray:
@@ -94,10 +100,9 @@ class OnnxReader(Reader):
 
     def _typed(self, name: str, kind: Any) -> Number:
         dtype = helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type or onnx.TensorProto.STRING).name
-        if dtype not in ("float32", "float16", *EIGHT_BITS):
-            raise Unsupported(f"{dtype} tensors")
-        self._raw |= {name} if dtype in EIGHT_BITS else set()
-        return Number(dtype)
+        number = plain_number(dtype)
+        self._raw |= set() if number.is_float else {name}
+        return number
 
     def _input_number(self, port: Any) -> Number:
         """An integer input's scale, which the header states, is that of the node that dequantizes it."""
@@ -113,6 +118,8 @@ class OnnxReader(Reader):
         return None
 
     def _as_output(self, port: Any, x: Value) -> Value:
+        if not port.HasField("type"):  # A cut leaves it open.
+            return x if port.name in self._raw else self.builder.convert(x)
         number = self._typed(port.name, port.type)
         return self.builder.convert(x, number) if number.is_float else x
 
@@ -157,9 +164,27 @@ class OnnxReader(Reader):
             inputs = {name: self._numbers(name, self.operand(name)) for name in proto.input if name}
             arrays = iter(folding.fold(proto, self._opset, inputs, self.spend))
             return [Constant(next(arrays) if name else np.zeros(0)) for name in proto.output]
-        if kind not in HANDLERS:
-            raise Unsupported
-        return self._handled(proto)
+        return self._handled(proto) if kind in HANDLERS else self._expanded(proto)
+
+    def _expanded(self, proto: Any) -> list[Operand]:
+        """The inner tensors are not the file's, so they are not tapped."""
+        arrays = {name: self._numbers(name, self.operand(name)) for name in proto.input if name}
+        types = {name: tensor_type(x.dtype, x.shape) for name, x in arrays.items()}
+        nodes = body_of(proto, self._opset, types, f"\0{self._node_count} ")
+        self._node_count += len(nodes)
+        self.count_nodes(self._node_count)
+        for node in nodes:
+            for name in set(node.input).difference(proto.input):
+                self._readers[name].append(node)
+        for node in nodes:
+            try:
+                results = self._outputs_of(node, _data_read(node))
+            except Unsupported as error:
+                raise Unsupported(f"{node.op_type}, by which it is defined{': ' * bool(error.args)}{error}") from None
+            self.operands |= zip(node.output, results, strict=False)
+            for name, result in zip(node.output, results, strict=False):
+                (self.computed.add if isinstance(result, Value) else self.computed.discard)(name)
+        return [self.operand(name) if name else Constant(np.zeros(0)) for name in proto.output]
 
     def _constant(self, proto: Any) -> Constant:
         (entry,) = proto.attribute
@@ -191,21 +216,23 @@ class OnnxReader(Reader):
             raise Unsupported(f"the attribute {min(others)!r}, which it does not have in opset {self._opset}")
         defaults = {name: helper.get_attribute_value(entry.default_value) for name, entry in known.items()}
         inputs = [self.operand(name) if name else None for name in proto.input]
-        is_raw = any(name in self._raw for name in proto.input)
-        takes_raw = kind.startswith(("QLinear", "QGemm", "DequantizeLinear", "Cast"))
-        if is_raw and not takes_raw and kind not in MOVES:
-            raise Unsupported("integer inputs")
-        number = self._result(proto.output[0])
-        node = OnnxNode(
-            self.builder, inputs, Attributes(values, defaults), number, self._opset, len(proto.output), is_raw
+        raw = [position for position, name in enumerate(proto.input) if name in self._raw]
+        handler = ON_INTEGERS.get(kind) if raw else None
+        is_plain = bool(handler) or kind in PLAIN
+        takes_raw = (
+            is_plain or kind in MOVES or kind.startswith(("QLinear", "QGemm", "QuantizeLinear", "DequantizeLinear"))
         )
-        result = HANDLERS[kind](node)
+        if raw and not takes_raw:
+            raise Unsupported("integer inputs that the model computes")
+        number = self._result(proto.output[0])
+        node = OnnxNode(self.builder, inputs, Attributes(values, defaults), number, raw, self._opset, len(proto.output))
+        result = (handler or HANDLERS[kind])(node)
         results: Sequence[Operand] = result if isinstance(result, list) else [result]
         # Before opset 14, more outputs put batch normalization in training mode.
         if any(self._readers[name] or kind == "BatchNormalization" for name in proto.output[len(results) :] if name):
             raise Unsupported("more than one output")
         node.refuse_unread("the attribute", [entry.name for entry in schema.inputs] if schema else ())
-        if kind.startswith("Q") or (is_raw and kind in MOVES):
+        if kind.startswith("Q") or is_plain or (raw and kind in MOVES):
             named = zip(proto.output, results, strict=False)
             self._raw.update(name for name, y in named if isinstance(y, Value) and not y.number.is_float)
         return results
@@ -224,6 +251,11 @@ class OnnxReader(Reader):
     def tap(self, key: Key, value: Value) -> None:
         if value.number.is_float or key in self._raw:
             super().tap(key, value)
+
+
+def _data_read(node: Any) -> list[str]:
+    """The tensors whose values it needs."""
+    return [name for position, name in enumerate(names_read(node)) if position != SHAPE_INPUTS.get(node.op_type)]
 
 
 def _extents(port: Any) -> list[int | None]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tvmops.frontends.builder import Builder
 from tvmops.frontends.source_node import Attributes
+from tvmops.frontends.transposed import TransposedAxis
 from tvmops.frontends.values import Unsupported, Value
 from tvmops.ops.fields import integer
 from tvmops.ops.geometry import sweep
@@ -62,3 +63,21 @@ def window(attributes: Attributes, x: Value, kernel: Sequence[int]) -> tuple[dic
     (top, bottom, lowest), (left, right, rightmost) = sides
     fields = {"kernel": kernel, "stride": strides, "dilation": dilations, "padding": (top, left, lowest, rightmost)}
     return fields, (top, left, bottom, right)
+
+
+def transposed_axes(attributes: Attributes, x: Value, kernel: Sequence[int]) -> list[TransposedAxis]:
+    rank, mode = len(kernel), attributes.get("auto_pad") or b"NOTSET"
+    if mode not in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"):
+        raise Unsupported(f"the auto_pad {mode.decode(errors='replace')!r}")
+    strides, dilations = (attributes.get(name) or [1] * rank for name in ("strides", "dilations"))
+    pads, extra = attributes.get("pads") or [0] * 2 * rank, attributes.get("output_padding") or [0] * rank
+    wanted, axes = attributes.get("output_shape", ())[-rank:], [TransposedAxis(1, 1, 1, 0)] * (2 - rank)
+    for axis, size in enumerate(x.shape[3 - rank : 3]):
+        stride, dilation = integer(1)("strides", strides[axis]), integer(1)("dilations", dilations[axis])
+        whole = (size - 1) * stride + (kernel[axis] - 1) * dilation + 1 + extra[axis]
+        before, outputs = pads[axis], whole - pads[axis] - pads[axis + rank]
+        if wanted or mode.startswith(b"SAME"):
+            outputs = wanted[axis] if wanted else min(size * stride, whole)
+            before = (max(whole - outputs, 0) + (mode != b"SAME_UPPER")) // 2
+        axes.append(TransposedAxis(outputs, stride, dilation, before))
+    return axes

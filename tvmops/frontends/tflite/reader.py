@@ -1,7 +1,7 @@
 """Reads TensorFlow Lite files. Their images are NHWC already."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,14 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tvmops.errors import InputError
 from tvmops.frontends.builder import Builder
-from tvmops.frontends.reader import MAX_NODES, Key, Reader
-from tvmops.frontends.source_node import Attributes, SourceNode
-from tvmops.frontends.tflite import constants
-from tvmops.frontends.tflite.nodes import HANDLERS, OF_SHAPES, options_of
-from tvmops.frontends.values import Constant, Operand, Unsupported, Value, quantized
+from tvmops.frontends.cutting import Cut
+from tvmops.frontends.reader import MAX_NODES, InputShapes, Key, Reader
+from tvmops.frontends.source_node import Attributes
+from tvmops.frontends.tflite import constants, spectra
+from tvmops.frontends.tflite.cutting import cut_content, tensor_name
+from tvmops.frontends.tflite.node import TfliteNode, options_of
+from tvmops.frontends.tflite.nodes import HANDLERS, MOVES, OF_SHAPES, WITHOUT_SCALES
+from tvmops.frontends.values import Constant, Operand, Unsupported, Value, plain_number, quantized
 from tvmops.graph.tensors import FLOAT32, Number
 from tvmops.ops.views import MAX_RANK
 
@@ -49,11 +52,12 @@ def _refuse_other_fields(table: Any, what: str, *known: str) -> None:
 
 
 class TfliteReader(Reader):
-    def __init__(self, path: Path, input_shape: Sequence[int] | None, rounding: str | None) -> None:
+    def __init__(self, path: Path, input_shape: InputShapes, rounding: str | None, cut: Cut) -> None:
         super().__init__(Builder(rounding or "tflite", ties_away=True), input_shape)
         self._content = path.read_bytes()
         if self._content[4:8] != b"TFL3":
             raise ValueError("it lacks the format's mark, TFL3")
+        self._content = cut_content(self._content, cut) if cut else self._content
         self._model = schema.Model.GetRootAs(self._content)
         self._graph = _entry(self._model.Subgraphs, self._model.SubgraphsLength(), 0)
         self._tensors: dict[int, Any] = {}
@@ -63,12 +67,13 @@ class TfliteReader(Reader):
         graph = self._graph
         self.count_nodes(graph.OperatorsLength())
         for index in _items(graph.InputsAsNumpy(), MAX_NODES):
-            self.add_input(index, self._name(index), self._input_extents(index), partial(self._number, index))
+            self.add_input(index, self.name_of(index), self._input_extents(index), partial(self._number, index))
+        self.check_inputs()
         with closing(self._evaluator):
             for position in range(graph.OperatorsLength()):
                 self._read_node(position, schema.OperatorT.InitFromObj(graph.Operators(position)))
         for index in _items(graph.OutputsAsNumpy(), MAX_NODES):
-            self.add_output(index, self._name(index), partial(self._as_output, index))
+            self.add_output(index, self.name_of(index), partial(self._as_output, index))
 
     def _read_node(self, position: int, node: Any) -> None:
         entry = _entry(self._model.OperatorCodes, self._model.OperatorCodesLength(), node.opcodeIndex)
@@ -79,7 +84,7 @@ class TfliteReader(Reader):
         kind = f"CUSTOM {(code.customCode or b'').decode(errors='replace')}" if kind == "CUSTOM" else kind
         inputs, outputs = _items(node.inputs, MAX_NODES), _items(node.outputs, MAX_NODES)
         run = partial(self._translate, kind, code, node, inputs, outputs)
-        name = self._name(outputs[0]) if outputs else f"operator {position}"
+        name = self.name_of(outputs[0]) if outputs else f"operator {position}"
         self.add_node(name, kind, [] if kind in OF_SHAPES else inputs, outputs, run)
 
     def _input_extents(self, index: int) -> list[int | None]:
@@ -99,18 +104,36 @@ class TfliteReader(Reader):
         # Weights are dequantized here, since they are many and large.
         if kind != "DEQUANTIZE" and not self.computed.intersection(inputs):
             return self._folded(code, node, inputs, outputs)
-        if kind not in HANDLERS:
+        if kind not in HANDLERS and kind not in spectra.HANDLERS:
             raise Unsupported
+        operands = [None if index < 0 else self.operand(index) for index in inputs]
+        computed = {position: index for position, index in enumerate(inputs) if index in self.computed}
+        raw = [position for position, index in computed.items() if self._is_raw(index)]
+        is_complex = any(self._dtype(index) == "complex64" for index in (*computed.values(), *outputs))
+        handlers = spectra.HANDLERS if is_complex else WITHOUT_SCALES if raw or self._is_raw(outputs[0]) else HANDLERS
+        if kind not in handlers:
+            raise Unsupported(f"{self._dtype(inputs[0])} to {self._dtype(outputs[0])}{' without a scale' * bool(raw)}")
         known = ("opcodeIndex", "inputs", "outputs", "builtinOptions", "builtinOptionsType", "debugMetadataIndex")
         empty = (name for name, value in vars(node).items() if isinstance(value, np.ndarray) and not value.size)
-        _refuse_other_fields(node, "the operator field", *known, *empty)
-        operands = [None if index < 0 else self.operand(index) for index in inputs]
-        (output,) = outputs
-        number = FLOAT32 if self._dtype(output) == "float16" else self._number(output)
-        source = SourceNode(self.builder, operands, options_of(kind, node), number)
-        result = HANDLERS[kind](source)
+        _refuse_other_fields(node, "the operator field", *known, *empty, *["customOptions"] * kind.startswith("CUSTOM"))
+        number = FLOAT32 if self._dtype(outputs[0]) in ("float16", "complex64") else self._number(outputs[0])
+        custom = bytes(_items(node.customOptions, 1 << 16))
+        source = TfliteNode(self.builder, operands, options_of(kind, node), number, raw, custom)
+        result = handlers[kind](source)
         source.refuse_unread("the option")
-        return [result]
+        results: list[Any] = result if isinstance(result, list) else [result]
+        if len(results) != len(outputs):
+            raise ValueError(f"a {kind} has {len(outputs)} outputs, but gives {len(results)}")
+        if kind in MOVES and any(self._number(index) != self._number(outputs[0]) for index in outputs[1:]):
+            raise Unsupported("outputs with different scales")
+        return results
+
+    def _is_raw(self, index: int) -> bool:
+        return not self._dtype(index).startswith(("float", "complex")) and not self._quantization(index)
+
+    def tap(self, key: Key, value: Value) -> None:
+        if self._dtype(int(key)) != "complex64":
+            super().tap(key, value)
 
     def _folded(self, code: Any, node: Any, inputs: list[int], outputs: list[int]) -> list[Operand]:
         def with_content(index: int) -> tuple[Any, np.ndarray]:
@@ -153,9 +176,8 @@ class TfliteReader(Reader):
             )
         return self._tensors[index]
 
-    def _name(self, index: int) -> str:
-        # Converters join the names of all that they fused. The first is the node's own.
-        return (self._tensor(index).name or b"").decode(errors="replace").split(";")[0][:200] or f"tensor {index}"
+    def name_of(self, key: Key) -> str:
+        return tensor_name(self._tensor(int(key)).name, int(key))
 
     def _shape(self, index: int) -> tuple[int, ...]:
         return tuple(_items(self._tensor(index).shape, MAX_RANK))
@@ -178,8 +200,10 @@ class TfliteReader(Reader):
         dtype, parameters = self._dtype(index), self._quantization(index)
         if dtype in ("float32", "float16"):
             return Number(dtype)
-        if not parameters or parameters.scale.size != 1:
-            raise Unsupported(f"{dtype} tensors{' without a single scale' * dtype.endswith('int8')}")
+        if not parameters:
+            return plain_number(dtype)
+        if parameters.scale.size != 1:
+            raise Unsupported(f"{dtype} tensors without a single scale")
         return quantized(dtype, parameters.scale.item(), parameters.zeroPoint.item())
 
     def _bytes(self, index: int) -> np.ndarray | None:

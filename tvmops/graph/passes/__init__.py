@@ -7,11 +7,12 @@ from tvmops.graph.passes.concatenation import concatenated_in_place
 from tvmops.graph.passes.folding import with_gates_joined, with_padding_absorbed, with_tables_joined
 from tvmops.graph.passes.fusion import fused
 from tvmops.graph.passes.layout import laid_out
+from tvmops.graph.passes.normalization import with_normalizations_joined
 
 
 def optimized(graph: Graph) -> Graph:
     """In `graph`, each tensor is contiguous in a buffer of its own, and transposing or reshaping one is a node."""
-    folds = (with_padding_absorbed, with_gates_joined, with_tables_joined)
+    folds = (with_padding_absorbed, with_gates_joined, with_normalizations_joined, with_tables_joined)
     for rewrite in (*folds, laid_out, fused, concatenated_in_place):
         graph = pruned(rewrite(graph))
     return graph

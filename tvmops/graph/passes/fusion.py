@@ -7,7 +7,7 @@ import numpy as np
 from tvmops.graph.nodes import EpilogueStep, Graph, Node
 from tvmops.graph.tensors import Buffer, Tensor
 from tvmops.ops import Activated, Convolution, Quant
-from tvmops.ops.elementwise.spec import Activate, Binary, Elementwise, Lookup, codes
+from tvmops.ops.elementwise.spec import Activate, Binary, Elementwise, Lookup, Map, codes
 from tvmops.ops.movement.spec import Transpose
 
 
@@ -89,7 +89,9 @@ def _into_epilogue(producer: Node, step: EpilogueStep) -> Node | None:
     # A table is fastest alone, on whole vectors of bytes. A transposition's vectors are short.
     if isinstance(step.op, Lookup) or isinstance(producer.op, Lookup | Transpose):
         return None
-    # The fast algorithms store the dtype that they compute.
-    if producer.op.is_tuned_in_models and step.op.result_dtype != step.op.dtype:
+    # The fast algorithms store the dtype that they compute, and only the generic schedule guards a division.
+    dtypes = {view.dtype for view in (*step.op.inputs, *step.op.outputs)}
+    is_on_integers = isinstance(step.op, Map) and not step.op.is_float
+    if producer.op.is_tuned_in_models and (len(dtypes) > 1 or is_on_integers):
         return None
     return producer._replace(epilogue=(*producer.epilogue, step))

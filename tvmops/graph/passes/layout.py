@@ -95,7 +95,10 @@ class _Layout:
             inputs = [x if _is_in(x.view, order) else self._copy(node.name, x, order) for x in inputs]
             outputs = [View.dense(view.shape, view.dtype, order) for view in outputs]
         if not (strided := op.with_strides([x.view for x in inputs], outputs)):
-            inputs = [self._copy(node.name, x, view.order) for x, view in zip(inputs, op.inputs, strict=True)]
+            # From the last input, for as long as the operator objects.
+            for number in reversed(range(len(inputs))):
+                if not op.with_strides([x.view for x in inputs], outputs):
+                    inputs[number] = self._copy(node.name, inputs[number], op.inputs[number].order)
         results = tuple(map(Tensor.new, outputs))
         self.places |= zip(node.outputs, results, strict=True)
         self.nodes.append(node._replace(op=strided or op, inputs=tuple(inputs), outputs=results))

@@ -12,23 +12,10 @@ from tvmops.errors import InputError
 from tvmops.ops.arguments import as_array, checked_copy
 from tvmops.ops.base import Operator, operator
 from tvmops.ops.fields import Fields, any_shape, dtype_choice, each, integer, is_sequence, parsed, refuse
+from tvmops.ops.typed import ALL_DTYPES
 from tvmops.ops.views import View
 
-CUSTOM_DTYPES = (
-    "float32",
-    "float16",
-    "float64",
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "uint32",
-    "int64",
-    "bool",
-)
-
-_shapes, _dtypes = each(any_shape), each(dtype_choice(*CUSTOM_DTYPES))
+_shapes, _dtypes = each(any_shape), each(dtype_choice(*ALL_DTYPES, "float64"))
 
 
 def _text(name: str, value: Any) -> str:

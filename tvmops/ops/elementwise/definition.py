@@ -1,5 +1,7 @@
 """The elementwise operators in TE. `apply` is their arithmetic on single numbers, which epilogues use too."""
 
+from functools import partial
+
 import numpy as np
 from tvm import te, tirx
 
@@ -9,6 +11,8 @@ from tvmops.definition.primitives import (
     TeTensor,
     at_most,
     cast,
+    constant,
+    dtype_of,
     lookup,
     named,
     nearest_integer,
@@ -18,8 +22,8 @@ from tvmops.definition.primitives import (
 from tvmops.definition.results import activate, requantizer, to_output
 from tvmops.ops import Activated, Quant
 from tvmops.ops.base import Dispatch
-from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Elementwise, Lookup
-from tvmops.ops.functions import DYADIC
+from tvmops.ops.elementwise.spec import Activate, Binary, Cast, Convert, Elementwise, Lookup, Map
+from tvmops.ops.functions import DYADIC, PLAIN
 
 # TFLite adds with so many more bits.
 _SUM_BITS = 20
@@ -29,7 +33,7 @@ _SUM_BITS = 20
 apply = Dispatch("elementwise arithmetic", "definition")
 
 
-@definition.register(Activate, Binary, Convert, Lookup)
+@definition.register(Activate, Binary, Cast, Convert, Lookup, Map)
 def elementwise(op: Elementwise, *inputs: TeTensor) -> TeTensor:
     def element(*index: Expr) -> Expr:
         reads = ([i if n > 1 else 0 for i, n in zip(index, shape, strict=True)] for shape in op.input_shapes)
@@ -47,7 +51,26 @@ def _activate(op: Activate, x: Expr) -> Expr:
 def _binary(op: Binary, x: Expr, y: Expr) -> Expr:
     if not op.is_float:
         return to_output(op, _combine_integers(op, cast(x, "int32"), cast(y, "int32")))
-    return to_output(op, activate(op.activation, _combine(op, cast(x, "float32"), cast(y, "float32"))))
+    result = with_named([cast(x, "float32"), cast(y, "float32")], partial(_combine, op))
+    return to_output(op, activate(op.activation, result))
+
+
+@apply.register(Map)
+def _map(op: Map, *elements: Expr) -> Expr:
+    widened = [cast(x, "float32") if dtype_of(x).startswith("float") else x for x in elements]
+    return tirx.convert(PLAIN[op.function].definition(maths, *widened)).astype(op.result_dtype)
+
+
+@apply.register(Cast)
+def _cast(op: Cast, x: Expr) -> Expr:
+    if op.output_dtype == "bool":
+        return tirx.Not(tirx.EQ(x, constant(0, x)))
+    if op.dtype == "bool":
+        return select(x, *(tirx.const(value, op.output_dtype) for value in (1, 0)))
+    if op.is_float and "int" in op.output_dtype:
+        low, high = map(maths.single, op.limits)
+        x = named(cast(x, "float32"), lambda x: at_most(select(x > low, x, low), high))
+    return cast(x, op.output_dtype)
 
 
 @apply.register(Lookup)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Lookup
-from tvmops.ops.functions import DYADIC
+from tvmops.ops.elementwise.spec import Activate, Binary, Cast, Convert, Lookup, Map
+from tvmops.ops.functions import DYADIC, PLAIN
 from tvmops.ops.quantization import Quant
 from tvmops.reference import implementation
 from tvmops.reference.quantization import clamp_output, rescale, round_ties_away, to_integers
@@ -45,3 +45,16 @@ def binary(op: Binary, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     sides = (rescale(side << 20, np.array(scale / common), "tflite") for side, scale in ((x, first), (y, second)))
     total = rescale(function(*sides), np.array(common / (2**20 * result)), "tflite")
     return clamp_output(op, total + quant.output_zero_point)
+
+
+@implementation.register(Map)
+def plain(op: Map, *inputs: np.ndarray) -> np.ndarray:
+    widened = (x.astype("float64") if x.dtype.kind == "f" else x for x in inputs)
+    return np.asarray(PLAIN[op.function].reference(*widened)).astype(op.result_dtype)
+
+
+@implementation.register(Cast)
+def cast(op: Cast, x: np.ndarray) -> np.ndarray:
+    if op.is_float and "int" in op.output_dtype:
+        x = np.fmin(np.fmax(x.astype("float64"), op.limits[0]), op.limits[1])
+    return np.asarray(x).astype(op.output_dtype)

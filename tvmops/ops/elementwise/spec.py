@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tvmops.errors import InputError
 from tvmops.ops.base import operator
 from tvmops.ops.fields import (
     INT32_MAX,
     any_shape,
     boolean,
+    check_broadcast,
     choice,
     dtype_choice,
     integer,
@@ -20,8 +22,9 @@ from tvmops.ops.fields import (
     real,
     refuse,
 )
-from tvmops.ops.functions import DYADIC
-from tvmops.ops.typed import DTYPES, Activated, TypedOperator
+from tvmops.ops.functions import DYADIC, PLAIN
+from tvmops.ops.typed import ALL_DTYPES, DTYPES, Activated, AnyTypedOperator, TypedOperator
+from tvmops.ops.views import View
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -62,9 +65,7 @@ class Binary(Elementwise, Activated):
     def _check(self) -> None:
         if not (self.is_float or DYADIC[self.function].takes_integers):
             raise refuse("dtype", self.dtype, f"a float for {self.function!r}")
-        clashes = (1 not in pair and pair[0] != pair[1] for pair in zip(*self.input_shapes, strict=True))
-        if len(self.input_shape) != len(self.operand_shape) or any(clashes):
-            raise refuse("operand_shape", self.operand_shape, f"one that broadcasts with {self.input_shape}")
+        check_broadcast(*self.input_shapes)
         super()._check()
 
     @property
@@ -74,6 +75,56 @@ class Binary(Elementwise, Activated):
     @property
     def kind(self) -> str:
         return self.function
+
+
+@operator
+class Map(AnyTypedOperator, Elementwise):
+    """A function of `functions.PLAIN`. Its inputs are each repeated along their axes of 1."""
+
+    function: str = parsed(choice(*PLAIN))
+    operand_shape: tuple[int, ...] | None = parsed(any_shape, None)
+    condition_shape: tuple[int, ...] | None = parsed(any_shape, None)
+
+    def _check(self) -> None:
+        if np.dtype(self.dtype).kind not in PLAIN[self.function].kinds:
+            raise InputError(f"{self.function!r} does not take {self.dtype}")
+        if len(self.input_shapes) != PLAIN[self.function].arity:
+            raise InputError(f"{self.function!r} takes {PLAIN[self.function].arity} inputs")
+        check_broadcast(*self.input_shapes)
+        super()._check()
+
+    @property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [shape for shape in (self.input_shape, self.operand_shape, self.condition_shape) if shape is not None]
+
+    @cached_property
+    def inputs(self) -> tuple[View, ...]:
+        return tuple(map(View.dense, self.input_shapes, (self.dtype, self.dtype, "bool")))
+
+    @property
+    def result_dtype(self) -> str:
+        return "bool" if PLAIN[self.function].gives_bool else self.dtype
+
+    @property
+    def kind(self) -> str:
+        return self.function
+
+
+@operator
+class Cast(AnyTypedOperator, Elementwise):
+    """Integers wrap. A float is cut towards zero and saturates, and NaN gives the least integer."""
+
+    output_dtype: str = parsed(dtype_choice(*ALL_DTYPES))
+
+    @property
+    def result_dtype(self) -> str:
+        return self.output_dtype
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest float32 in an integer output's range."""
+        limits = np.iinfo(self.output_dtype)
+        return float(limits.min), float(np.nextafter(np.float32(limits.max + 1), np.float32(0)))
 
 
 def _table(name: str, value: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from tvm import te, tirx
 
 from tvmops.definition import definition
@@ -49,7 +50,7 @@ def concatenate(op: Concatenate, *parts: TeTensor) -> TeTensor:
 
 @definition.register(Pad)
 def pad(op: Pad, x: TeTensor) -> TeTensor:
-    value = tirx.const(op.value if op.is_float else int(op.value), op.dtype)
+    value = tirx.const(np.array(op.value).astype(op.dtype).item(), op.dtype)
     shape = [extent + before + after for extent, before, after in zip(x.shape, op.before, op.after, strict=True)]
 
     def element(*index: Expr) -> Expr:

@@ -10,12 +10,12 @@ from tvmops.errors import InputError
 from tvmops.ops.base import operator
 from tvmops.ops.fields import INT32_MAX, any_shape, axis_of, each, integer, parsed, real, refuse
 from tvmops.ops.geometry import with_extent
-from tvmops.ops.typed import TypedOperator
+from tvmops.ops.typed import AnyTypedOperator
 from tvmops.ops.views import MAX_RANK, View
 
 
 @operator
-class Transpose(TypedOperator):
+class Transpose(AnyTypedOperator):
     """Axis i of the output is axis `axes[i]` of the input."""
 
     axes: tuple[int, ...] = parsed(each(integer(0, MAX_RANK)))
@@ -43,7 +43,7 @@ class Transpose(TypedOperator):
 
 
 @operator
-class Reshape(TypedOperator):
+class Reshape(AnyTypedOperator):
     """The same elements in the same order."""
 
     shape: tuple[int, ...] = parsed(any_shape)
@@ -62,7 +62,7 @@ class Reshape(TypedOperator):
 
 
 @operator
-class Slice(TypedOperator):
+class Slice(AnyTypedOperator):
     """`count` positions of one axis, from `start`, a `step` apart."""
 
     keeps_axes = True
@@ -88,7 +88,7 @@ class Slice(TypedOperator):
 
 
 @operator
-class Concatenate(TypedOperator):
+class Concatenate(AnyTypedOperator):
     """Joins the first input and further ones along an axis, on which those have the extents `others`."""
 
     keeps_axes = True
@@ -116,7 +116,7 @@ class Concatenate(TypedOperator):
 
 
 @operator
-class Pad(TypedOperator):
+class Pad(AnyTypedOperator):
     """Adds elements of `value` `before` and `after` each axis. A negative amount crops."""
 
     keeps_axes = True

@@ -5,6 +5,7 @@ import numpy as np
 from tvmops.ops.geometry import with_extent
 from tvmops.ops.resize.spec import Resize
 from tvmops.reference import implementation
+from tvmops.reference.quantization import round_ties_away
 
 
 @implementation.register(Resize)
@@ -18,4 +19,4 @@ def resize(op: Resize, x: np.ndarray) -> np.ndarray:
         else:
             limit = {"round_prefer_floor": 0.5, "round_prefer_ceil": np.nextafter(0.5, 0), "floor": 1, "ceil": 0}
             x = np.where(fractions > limit[op.mode], above, below)
-    return x.astype(op.dtype)
+    return (round_ties_away(x) if op.mode == "linear" and not op.is_float else x).astype(op.dtype)

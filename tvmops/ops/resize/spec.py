@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,21 @@ import numpy as np
 from tvmops.errors import InputError
 from tvmops.ops.base import operator
 from tvmops.ops.fields import any_shape, choice, each, integer, parsed, real, refuse
-from tvmops.ops.typed import TypedOperator
+from tvmops.ops.typed import AnyTypedOperator
 from tvmops.ops.views import View
 
 _HALF = np.float32(0.5)
+# Of each weight, where 8-bit integers are interpolated.
+WEIGHT_BITS = 10
+
+
+def _fixed_point(name: str, x: np.ndarray, n: int, m: int, scale: float) -> np.ndarray:
+    """As TFLite has them for int8."""
+    one, corner = 1 << WEIGHT_BITS, int(name == "align_corners" and m > 1)
+    step = (one * (int(n) - corner) + (int(m) - corner) // 2) // (int(m) - corner)
+    return (x.astype("int64") * step + (step // 2 - one // 2) * (name == "half_pixel")) / one
+
+
 # Where output `x` lies on an axis of `n` inputs and `m` outputs, rounded as the runtimes round it. The first six
 # are ONNX's. TensorFlow multiplies where ONNX divides, which rounds some ties otherwise.
 COORDINATES: dict[str, Callable[..., Any]] = {
@@ -28,6 +39,7 @@ COORDINATES: dict[str, Callable[..., Any]] = {
     "tf_asymmetric": lambda x, n, m, scale: x * (n / m),
     "tf_align_corners": lambda x, n, m, scale: x * ((n - 1) / max(m - 1, 1)),
     "tf_half_pixel": lambda x, n, m, scale: (x + _HALF) * (n / m) - _HALF,
+    **{f"tf_fixed_{name}": partial(_fixed_point, name) for name in ("asymmetric", "align_corners", "half_pixel")},
     "tf_pixel_centres": lambda x, n, m, scale: (x + _HALF) * (n / m),
 }
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -36,8 +48,10 @@ _MOST_LINEAR_AXES = 4
 
 
 @operator
-class Resize(TypedOperator):
+class Resize(AnyTypedOperator):
     """To `shape`. `mode` is "linear", or for nearest neighbours one of `ROUNDINGS`. Edges are repeated.
+
+    Integers are interpolated with weights of `WEIGHT_BITS`, and rounded once, with ties away from zero.
 
     `scales` are outputs for each input on each axis, if the shapes do not tell them exactly. `last_axis` is
     interpolated last, which changes only the rounding.
@@ -56,8 +70,11 @@ class Resize(TypedOperator):
             raise refuse("shape", self.shape, f"one with the rank of {self.input_shape}")
         if self.scales and (len(self.scales) != len(self.shape) or not all(0 < x < math.inf for x in self.scales)):
             raise refuse("scales", self.scales, "a positive number for each axis")
-        if self.mode == "linear" and not (self.is_float and len(self.resized_axes) <= _MOST_LINEAR_AXES):
-            raise InputError(f"a linear resize takes floats, and changes up to {_MOST_LINEAR_AXES} axes")
+        most = _MOST_LINEAR_AXES if self.is_float else 2 if self.dtype in ("int8", "uint8") else -1
+        if self.mode == "linear" and len(self.resized_axes) > most:
+            raise InputError(
+                f"a linear resize changes up to {_MOST_LINEAR_AXES} axes of floats, or 2 of 8-bit integers"
+            )
         super()._check()
 
     @cached_property
@@ -77,9 +94,11 @@ class Resize(TypedOperator):
         """Where each output lies among the inputs. Near the edges, it may lie outside them."""
         n, m = np.float32(self.input_shape[axis]), np.float32(self.shape[axis])
         scale = np.float32(self.scales[axis]) if self.scales else m / n
-        return COORDINATES[self.coordinates](np.arange(self.shape[axis], dtype="float32"), n, m, scale).astype(
+        exact = COORDINATES[self.coordinates](np.arange(self.shape[axis], dtype="float32"), n, m, scale).astype(
             "float64"
         )
+        has_integer_weights = self.mode == "linear" and not self.is_float
+        return np.rint(exact * 2**WEIGHT_BITS) / 2**WEIGHT_BITS if has_integer_weights else exact
 
     @property
     def flop(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tvm import te
 
 from tvmops.definition import definition
-from tvmops.definition.maths import exp_of_negative
+from tvmops.definition.maths import exp_of_negative, log
 from tvmops.definition.primitives import Expr, TeTensor, cast, greatest, reduce_axes
 from tvmops.ops.softmax.spec import Softmax
 
@@ -24,6 +24,8 @@ def softmax(op: Softmax, x: TeTensor) -> TeTensor:
 
     def share(*index: Expr) -> Expr:
         row = (*index[:axis], *index[axis + 1 :])
+        if op.is_logarithm:
+            return cast(along(row, index[axis]) - peak(*row) - log(total(*row)), op.dtype)
         return cast(power(row, index[axis]) * (1.0 / total(*row)), op.dtype)
 
     peak = te.compute(rows, lambda *row: greatest(along(row, j), [j]), name="peak")

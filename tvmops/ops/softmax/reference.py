@@ -8,5 +8,6 @@ from tvmops.reference import implementation
 
 @implementation.register(Softmax)
 def softmax(op: Softmax, x: np.ndarray) -> np.ndarray:
-    powers = np.exp(x.astype("float64") - x.max(op.axis, keepdims=True))
-    return (powers / powers.sum(op.axis, keepdims=True)).astype(op.dtype)
+    shifted = x.astype("float64") - x.max(op.axis, keepdims=True)
+    logarithms = shifted - np.log(np.exp(shifted).sum(op.axis, keepdims=True))
+    return (logarithms if op.is_logarithm else np.exp(logarithms)).astype(op.dtype)

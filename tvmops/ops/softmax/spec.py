@@ -3,7 +3,7 @@
 import math
 
 from tvmops.ops.base import operator
-from tvmops.ops.fields import axis_of, integer, parsed, refuse
+from tvmops.ops.fields import axis_of, boolean, integer, parsed, refuse
 from tvmops.ops.typed import TypedOperator
 from tvmops.ops.views import MAX_RANK
 
@@ -15,6 +15,7 @@ class Softmax(TypedOperator):
     keeps_axes = True
 
     axis: int = parsed(integer(-MAX_RANK, MAX_RANK), -1)
+    is_logarithm: bool = parsed(boolean, False)
 
     def _check(self) -> None:
         self._settle("axis", axis_of(self.input_shape, self.axis))

@@ -1,0 +1,41 @@
+"""A whole model that Python calls, with inputs by name and of other shapes."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tvmops.errors import InputError
+from tvmops.graph.nodes import Graph
+from tvmops.ops.arguments import as_array
+from tvmops.records.lookup import Choice
+from tvmops.runtime.network import Network
+from tvmops.targets import Target
+
+# Each holds its own packed weights.
+_KEPT_SHAPES = 4
+
+
+class ModelNetwork(Network):
+    def __init__(
+        self, graph: Graph, target: Target, threads: int, choices: Sequence[Choice], build: Callable[[Graph], Network]
+    ) -> None:
+        super().__init__(graph, target, threads, choices)
+        reshaped, self._shapes = graph.reshaped, tuple(port.shape for port in self.inputs)
+        self._for_shapes = reshaped and functools.lru_cache(_KEPT_SHAPES)(lambda shapes: build(reshaped(shapes)))
+
+    def __call__(self, *inputs: Any, out: Any = None, queue: Any = None) -> Any:
+        """As for any network, or with one dict of inputs by name. For other shapes the model is built again."""
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            names = [port.name for port in self.inputs]
+            if set(inputs[0]) != set(names):
+                raise InputError(f"the inputs are named {list(inputs[0])}, but must be {names}")
+            inputs = tuple(inputs[0][name] for name in names)
+        shapes = tuple(as_array("input", x).shape for x in inputs)
+        if shapes == self._shapes or not self._for_shapes or list(map(len, shapes)) != list(map(len, self._shapes)):
+            return super().__call__(*inputs, out=out, queue=queue)
+        try:
+            network = self._for_shapes(shapes)
+        except InputError as error:
+            port, shape = next(pair for pair in zip(self.inputs, shapes, strict=True) if pair[0].shape != pair[1])
+            raise InputError(f"input {port.name!r} has shape {shape}, but must have {port.shape}: {error}") from None
+        return network(*inputs, out=out, queue=queue)
