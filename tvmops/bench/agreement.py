@@ -13,10 +13,9 @@ from tvmops.frontends.model import Model
 from tvmops.frontends.reader import Key
 from tvmops.frontends.values import EIGHT_BITS, Value
 from tvmops.graph.nodes import Node
-from tvmops.graph.tensors import Tensor
 from tvmops.ops.elementwise.spec import Convert
 from tvmops.ops.resize.spec import Resize
-from tvmops.testing.differences import NETWORK_ERROR, Difference, largest_of, node_differences
+from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.networks import TappedNetwork
 
 # ONNX Runtime's own Sigmoid errs by up to this, however small its results are.
@@ -71,24 +70,29 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
         node.outputs[0] for node in model.unfused.nodes if node.op.kind == "logistic" and model.format == "onnx"
     }
 
-    def float_bound(y: Tensor) -> float:
-        return max(float_error, _SIGMOID_ERROR / (largest_of(tensors[y]) or 1)) if y in sigmoids else float_error
+    slacks = dict.fromkeys(sigmoids, _SIGMOID_ERROR)
 
     def allowed(node: Node) -> float:
         if node.outputs[0].dtype not in EIGHT_BITS:
-            return float_bound(node.outputs[0])
+            return float_error
         # Such as a softmax, which is computed in float and then quantized.
         went_through_floats = isinstance(node.op, Convert) and node.inputs[0] not in tensors
         # LiteRT interpolates uint8 in float.
         is_interpolated = isinstance(node.op, Resize) and node.op.mode == "linear" and node.op.dtype == "uint8"
         return 0 if model.rounding == "tflite" and not (went_through_floats or is_interpolated) else 1
 
-    layers = node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed)
+    layers = node_differences(
+        model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks
+    )
     ours, compiled = network.check(model.unfused, inputs)
     is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
     outputs = [
         Difference.between(
-            f"output {port.name!r}", found, expected, np.inf if is_quantized else float_bound(port.tensor)
+            f"output {port.name!r}",
+            found,
+            expected,
+            np.inf if is_quantized else float_error,
+            slacks.get(port.tensor, 0),
         )
         for port, found, expected in zip(model.unfused.outputs, ours, theirs.outputs, strict=True)
     ]

@@ -64,8 +64,12 @@ def node_differences(
     tensors: Mapping[Tensor, np.ndarray],
     describe: Callable[[Node], str],
     allowed: Callable[[Node], float],
+    slacks: Mapping[Tensor, float] | None = None,
 ) -> Iterator[Difference]:
-    """Checks each of `tensors` that a node gives. The reference computes it from the earlier ones and the inputs."""
+    """Checks each of `tensors` that a node gives. The reference computes it from the earlier ones and the inputs.
+
+    `slacks` are absolute errors that some of `tensors` are known to have.
+    """
     values = {x: x.data for node in graph.nodes for x in node.reads if x.data is not None}
     values |= {port.tensor: tensors[port.tensor] for port in graph.inputs}
     hidden: dict[Tensor, Node] = {}  # the results that are not among the tensors, with their nodes
@@ -78,7 +82,7 @@ def node_differences(
         inputs, exact, number = {x: values[x] for x in node.reads}, values[y], node.outputs.index(y)
         only_moves = node.op.as_view(node.inputs[0].view) is not None
         tolerance = 0 if only_moves else NETWORK_ERROR.get(y.dtype, 0)
-        total = np.full(exact.size, tolerance * largest_of(exact))
+        total = np.full(exact.size, tolerance * largest_of(exact) + (slacks or {}).get(y, 0))
         if tolerance and isinstance(node.op, Activated) and node.op.activation:
             sums = run_node(node._replace(op=node.op.replace(activation=None)), inputs)[number].astype("float64")
             shifted = (activate(node.op.activation, sums + way * tolerance * largest_of(sums)) for way in (-1, 1))
