@@ -94,9 +94,7 @@ def test_output_dtype_without_a_zero_point(make, agrees):
         load_model(make.save(make.QuantizeLinear(x, f32(0.01), output_dtype=TensorProto.INT8), opset=21, dtype="int8"))
     )
     wide = make.DequantizeLinear(make.QuantizeLinear(x, f32(0.01), output_dtype=TensorProto.INT16), f32(0.01))
-    assert load_model(make.save(wide, opset=21)).unsupported == [
-        "node 'QuantizeLinear1' (QuantizeLinear): int16 tensors"
-    ]
+    agrees(load_model(make.save(wide, opset=21)))
 
 
 def test_cast_like_saturates_as_told(make, agrees):
@@ -159,6 +157,14 @@ def test_logistic_rounds_near_ties_as_the_reference_kernel(dtype, agrees, tmp_pa
     make.inputs = [make.image(256, number=(scale, lowest)) for scale in (1 / 256, 1 / 512, 1 / 1024, 0.9)]
     outputs = [make.operator("LOGISTIC", [x], make.image(256, number=(1 / 256, lowest))) for x in make.inputs]
     agrees(make.load(*outputs), 0, [np.arange(lowest, lowest + 256).astype(dtype)] * 4)
+
+
+def test_mul_takes_its_ratio_in_float64(agrees, tmp_path):
+    """With these scales, a float32 ratio rounds 73 × 114 the other way."""
+    make = Maker(tmp_path, "int8")
+    make.inputs = [make.image(256, 256, number=(scale, 0)) for scale in (0.016265401616692543, 0.029500557109713554)]
+    y = make.operator("MUL", make.inputs, make.image(256, 256, number=(0.055855266749858856, 0)))
+    agrees(make.load(y), 0, list(np.mgrid[-128:128, -128:128].astype("int8")))
 
 
 def test_an_open_shape_signature_needs_a_shape(agrees, tmp_path):

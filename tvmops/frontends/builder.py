@@ -82,9 +82,6 @@ class Builder(Arranger):
             sides = [Constant(o.real).as_value() if isinstance(o, Constant) else self.convert(o) for o in (a, b)]
         x, y = self.of_one_rank(sides)
         x, fields = self._typed(x, result, weight_scale=y.number.scale, weight_zero_point=y.number.zero_point)
-        if fields and function == "multiply" and self.rounding == "tflite":
-            # TFLite takes this ratio in float32.
-            fields["quant"] = fields["quant"].replace(rounding="gemmlowp")
         op = Binary(x.shape, operand_shape=y.shape, function=function, activation=activation, **fields)
         if fields and function != "multiply":
             linear = linear_form(op)
