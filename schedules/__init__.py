@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from tvmops.errors import InputError
-from tvmops.ops import Operator
+from tvmops.ops import ConvTranspose2d, Operator
 from tvmops.schedules.config import Config
 from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace
 from tvmops.schedules.cpu.direct.space import DirectSpace
@@ -26,7 +26,8 @@ from tvmops.schedules.gpu.gather.space import GatherSpace
 from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace
 from tvmops.schedules.gpu.reduce.space import ReduceSpace
 from tvmops.schedules.gpu.tiled.space import TiledSpace
-from tvmops.schedules.space import Space
+from tvmops.schedules.phases.space import PhasedSpace, phased_spaces
+from tvmops.schedules.space import TUNER_ONLY, Space
 from tvmops.targets import Target, get_target
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "features",
     "in_network",
     "is_legal",
+    "packing_like",
     "random_config",
     "register",
     "space_classes",
@@ -66,8 +68,6 @@ _SPACES: list[type[Space]] = [
     GenericGpuSpace,
 ]
 SpaceClass = TypeVar("SpaceClass", bound=type[Space])
-# These have not run on hardware, so they are never a default, nor taken from a record of a device known to differ.
-TUNER_ONLY = ("tensor",)
 
 
 def register(kind: SpaceClass) -> SpaceClass:
@@ -84,7 +84,9 @@ def space_classes() -> tuple[type[Space], ...]:
 def _spaces(op: Operator, target: Target) -> dict[str, Space]:
     form = op.tuning_form()
     kinds = [kind for kind in _SPACES if kind.runs_on_gpus == bool(target.api) and kind.applies(form, target)]
-    spaces = (kind(form, target) for kind in kinds)
+    spaces = [kind(form, target) for kind in kinds]
+    if isinstance(form, ConvTranspose2d):
+        spaces += phased_spaces(form, target, _spaces)
     return {space.algorithm: space for space in spaces if all(space.groups)}
 
 
@@ -133,11 +135,24 @@ def within_depth(op: Operator, config: Config, depth: int, target: Target, threa
 
     def is_accurate(option: Config) -> bool:
         space = space_of(op, target, option)
+        space = space.lead if isinstance(space, PhasedSpace) else space
         if not (isinstance(space, WinogradSpace) and space.op.is_float):
             return True
         return space.amplification(option["height"], option["width"]) <= allowed_amplification(depth)
 
     return config if is_accurate(config) else next(filter(is_accurate, configs(op, target, threads)))
+
+
+def packing_like(model: Config, op: Operator, config: Config, target: Target, threads: int) -> Config | None:
+    """`config`, or else the best guess for `op`, that packs its weights as `model` does. There may be none."""
+    space = _spaces(op, target).get(model.algorithm)
+    if space is None or not space.packing_knobs:
+        return config if config.algorithm == model.algorithm else None
+    wanted = {name: model[name] for name in space.packing_knobs}.items()
+    if config.algorithm == model.algorithm and wanted <= dict(config.knobs).items():
+        return config
+    knobs = space.descend(lambda knobs: space.estimate(knobs, threads) * 1e3 ** len(wanted - knobs.items()))
+    return Config(model.algorithm, **knobs) if wanted <= knobs.items() else None
 
 
 def is_legal(op: Operator, target: Target, config: Config) -> bool:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tvmops.schedules.tile.program import Program
 
 Knobs = dict[str, int]
+# These have not run on hardware, so they are never a default, nor taken from a record of a device known to differ.
+TUNER_ONLY = ("tensor",)
 
 
 class Work(NamedTuple):
@@ -34,6 +36,8 @@ class Space(ABC):
     runs_on_gpus: ClassVar[bool] = False
     # A fallback is the default only for operators that have no other algorithm.
     is_fallback: ClassVar[bool] = False
+    # Those that decide the order of the packed weights, if a network's shapes should agree on them.
+    packing_knobs: tuple[str, ...] = ()
 
     def __init__(self, op: Operator, target: Target) -> None:
         self.op, self.target = op, target

@@ -10,7 +10,16 @@ if TYPE_CHECKING:
     from tvmops.definition import define, prim_func
     from tvmops.exporting.export import export
     from tvmops.frontends.model import Model, load_model
-    from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant
+    from tvmops.ops import (
+        Activation,
+        Conv2d,
+        ConvTranspose2d,
+        DepthwiseConv2d,
+        FixedPoint,
+        GlobalAvgPool,
+        Im2Col,
+        Quant,
+    )
     from tvmops.ops.custom.spec import Custom
     from tvmops.runtime.kernel import Kernel, build
     from tvmops.runtime.network import Network
@@ -26,6 +35,7 @@ __all__ = [
     "CheckWarning",
     "Config",
     "Conv2d",
+    "ConvTranspose2d",
     "Custom",
     "DepthwiseConv2d",
     "DeviceError",
@@ -54,7 +64,16 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts at once.
 _HOMES = {
-    "ops": ("Activation", "Conv2d", "DepthwiseConv2d", "FixedPoint", "GlobalAvgPool", "Im2Col", "Quant"),
+    "ops": (
+        "Activation",
+        "Conv2d",
+        "ConvTranspose2d",
+        "DepthwiseConv2d",
+        "FixedPoint",
+        "GlobalAvgPool",
+        "Im2Col",
+        "Quant",
+    ),
     "schedules": ("Config", "configs"),
     "exporting.export": ("export",),
     "runtime.kernel": ("Kernel", "build"),

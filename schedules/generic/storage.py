@@ -10,7 +10,7 @@ from tvm import te
 from tvmops.definition import define_all
 from tvmops.definition.graphs import mapped
 from tvmops.definition.primitives import TeTensor
-from tvmops.ops import Convolution, Quant, View
+from tvmops.ops import AnyConvolution, Quant, View
 from tvmops.ops.elementwise.definition import apply
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.generic.formula import Formula, reads_in
@@ -98,7 +98,7 @@ def _packed_parameters(program: Program) -> list[Stored]:
         copies.append(Stored(program.buffer("packed", f"packed_{name}", (view.elements,), view.dtype), view))
         copy = mapped(lambda value: value, [given])
         program.packing_stage(name, 1).emit(Scatter(copy, copies[-1].tensor, lambda i: (i,)), serial)
-    if isinstance(op, Convolution) and isinstance(op.quant, Quant):
+    if isinstance(op, AnyConvolution) and isinstance(op.quant, Quant):
         stage = program.packing_stage("overflow", op.filters)
         stage.emit(flag_overflow(user_filters(program), program.status, *stage.position), serial)
     return copies

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tvmops.definition.primitives import Expr, TeTensor
-from tvmops.ops import Convolution, Quant
+from tvmops.ops import AnyConvolution, Quant
 from tvmops.ops.geometry import minimum, round_up
 from tvmops.schedules.tile.arithmetic import Arithmetic
 from tvmops.schedules.tile.nests import serial
@@ -23,7 +23,7 @@ from tvmops.schedules.tile.tiling import FilterTiles
 
 def user_filters(program: Program) -> Filters:
     op = program.op
-    assert isinstance(op, Convolution)
+    assert isinstance(op, AnyConvolution)
     ratios = program.table("ratios", op.quant.ratios().astype("float64")) if isinstance(op.quant, Quant) else None
     return Filters(op, program.parameter("weights"), program.parameter("bias"), ratios)
 
@@ -36,7 +36,7 @@ def prepare_filters(
     It has a column for each filter, or more for vectors to overrun.
     """
     op = program.op
-    assert isinstance(op, Convolution)
+    assert isinstance(op, AnyConvolution)
     filters = user_filters(program)
     columns = round_up(columns or op.filters, 16)
     table = program.buffer("packed", "parameters_table", (parameter_count(arithmetic), columns), "int32")

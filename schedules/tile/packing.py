@@ -7,7 +7,7 @@ import numpy as np
 from tvm import te, tirx
 
 from tvmops.definition.primitives import Expr, TeTensor, cast, constant, one_of, select
-from tvmops.ops import Convolution, Quant
+from tvmops.ops import AnyConvolution, Quant
 from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.tile.arithmetic import Arithmetic
 from tvmops.schedules.tile.formats import Format
@@ -18,16 +18,14 @@ from tvmops.schedules.tile.tiling import FilterTiles
 class Filters(NamedTuple):
     """The user's flat arrays, and under `Quant` the scale ratios."""
 
-    op: Convolution
+    op: AnyConvolution
     weights: TeTensor
     bias: TeTensor
     ratios: TeTensor | None
 
     def weight(self, k: Expr, ky: Expr, kx: Expr, c: Expr) -> Expr:
-        index, position = 0, {"O": k, "H": ky, "W": kx, "I": c}
-        for axis, extent in self.op.weight_extents.items():
-            index = index * extent + position[axis]
-        return self.weights[index]
+        stored = self.op.parameters["weights"]
+        return self.weights[stored.address(self.op.weight_index(k, ky, kx, c))]
 
     def sums(self, k: Expr, name: str, term: Callable[[Expr], Expr]) -> Expr:
         """The int64 sum of `term` over the weights of channel `k`, less their zero point."""

@@ -1,5 +1,7 @@
 """No command reports success, or a speed, for a model that is wrong or that cannot be built."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -118,3 +120,13 @@ def test_bench_goes_on_where_onnx_runtimes_own_sums_wrap(make, capsys):
     path = make.save(make.QLinearConv(*sides, f32(0.1), np.uint8(3), np.int32([5, 2**31 - 9])), dtype="uint8")
     assert main(["bench", str(path), "--time", "0.01", "--against", "onnxruntime"]) == 0
     assert "can saturate or wrap, layer 'QLinearConv0'" in capsys.readouterr().out
+
+
+def test_a_profile_lists_every_node(make, tmp_path, capsys):
+    path, report = make.classifier(), tmp_path / "profile.json"
+    assert main(["bench", str(path), "--profile", "--time", "0.05s", "--json", str(report)]) == 0
+    nodes = json.loads(report.read_text())["nodes"]
+    assert [node["name"] for node in nodes] == [node.name for node in tvmops.load_model(path).nodes]
+    assert all(node["seconds"] > 0 and node["roofline_share"] > 0 for node in nodes)
+    assert "depthwise" in capsys.readouterr().out
+    assert main(["bench", "resnet18", "--profile"]) == 2

@@ -1,11 +1,16 @@
 """ONNX's operators beyond those of classifiers, in combinations that its node tests lack, against ONNX Runtime."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
+import tvmops
 from tvmops import load_model
+from tvmops.library.compiler import compile_plans, model_request
+from tvmops.schedules.phases.parts import parts_of
+from tvmops.targets import get_target
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -22,7 +27,22 @@ def test_transposed_convolutions(make, agrees, groups):
 
 def test_a_transposed_convolution_multiplies_no_zeros(make):
     model = load_model(make.save(make.ConvTranspose(make.input(1, 8, 6, 6), make.weights(8, 5, 3, 3), strides=[2, 2])))
-    assert sum(node.weights.size for node in model.nodes if node.weights is not None) == 8 * 5 * 3 * 3
+    (layer,) = model.layers
+    assert sum(math.prod(part.op.weight_shape) for part in parts_of(layer.op)) == 8 * 5 * 3 * 3
+    assert tvmops.configs(layer.op)[0].algorithm != "generic"
+
+
+@pytest.mark.parametrize("channels", [1, 3, 12, 16, 21])
+def test_a_transposed_convolution_takes_epilogues_and_writes_in_place(make, agrees, channels):
+    x, skip = make.input(1, 8, 5, 7), make.input(1, channels, 10, 14)
+    doubled = [make.ConvTranspose(x, make.weights(8, channels, 2, 2), strides=[2, 2]) for _ in range(3)]
+    parts = make.PRelu(doubled[0], make.weights(channels, 1, 1)), make.Add(doubled[1], skip), doubled[2]
+    outputs = [
+        make.Conv(y, make.weights(4, channels * n, 3, 3))
+        for y, n in ((parts[0], 1), (make.Concat(*parts[1:], axis=1), 2))
+    ]
+    kinds = agrees(load_model(make.save(*outputs)))
+    assert {"transposed + prelu", "transposed + add"} <= set(kinds)
 
 
 def test_a_normalization_in_pieces_is_one_node(make, agrees):
@@ -53,6 +73,39 @@ def test_dynamic_quantization(make, agrees):
     make.nodes[-1].output.extend(["scale", "zero"])
     sums = make.MatMulInteger(codes, make.rng.integers(-60, 60, (24, 17), "int8"), "zero", np.int8(0))
     agrees(load_model(make.save(make.Mul(make.Cast(sums, to=1), "scale"))))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 200])
+def test_integer_convolutions_are_exact_past_2_to_the_24(make, agrees, groups):
+    x, weights = (
+        make.input(1, 200, 6, 7, dtype="uint8"),
+        make.rng.integers(200, 256, (200, 200 // groups, 3, 3), "uint8"),
+    )
+    y = make.ConvInteger(x, weights, np.uint8(3), np.uint8(1), group=groups, pads=[1, 0, 1, 2])
+    agrees(load_model(make.save(y, dtype="int32")), 0, [make.rng.integers(150, 256, (1, 200, 6, 7), "uint8")])
+
+
+def test_a_model_from_the_dynamic_quantizer(make, agrees, tmp_path):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    y = make.Relu(make.Conv(make.input(1, 3, 9, 9), make.weights(8, 3, 3, 3), make.weights(8)))
+    path = make.save(make.MatMul(make.Flatten(y), make.weights(392, 10)))
+    quantize_dynamic(path, tmp_path / "dynamic.onnx", weight_type=QuantType.QUInt8, reduce_range=True)
+    model = load_model(tmp_path / "dynamic.onnx")
+    assert {"ConvInteger", "MatMulInteger"} <= model.kinds
+    assert len(model.layers) >= 2
+    agrees(model)
+
+
+def test_the_steps_of_a_recurrent_layer_share_their_packed_weights(make):
+    def packed_bytes(steps):
+        path = make.save(
+            make.LSTM(make.input(steps, 1, 8), make.weights(1, 256, 8), make.weights(1, 256, 64), hidden_size=64)
+        )
+        model = load_model(path, outputs=[make.nodes[-1].name])
+        return compile_plans([model_request(model, get_target(), 1, None, None)])[0].packed_bytes
+
+    assert packed_bytes(12) < 1.1 * packed_bytes(2)
 
 
 def test_indices_as_inputs_and_outputs(make, agrees):

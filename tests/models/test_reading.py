@@ -96,7 +96,7 @@ def test_an_if_on_a_shape_takes_its_branch(make, agrees):
 
 def test_chance_is_not_folded_and_its_readers_are_not_blamed(make):
     y = make.Conv(make.input(1, 2, 4, 4), make.Neg(make.RandomNormal(shape=[2, 2, 1, 1])))
-    assert load_model(make.save(y)).unsupported == ["node 'RandomNormal0' (RandomNormal)"]
+    assert load_model(make.save(y)).unsupported == ["node 'RandomNormal0' (RandomNormal): it draws random numbers"]
 
 
 def test_tflite_constants_are_folded_whatever_their_operators(agrees, tmp_path):
@@ -143,7 +143,9 @@ def test_tflite_nodes_with_state_and_no_output(tmp_path):
     make.operator("ASSIGN_VARIABLE", [make.operator("VAR_HANDLE", [], make.tensor([], "resource")), x], 0)
     make.graph.operators[-1].outputs = []
     problems = make.load(make.operator("TANH", [x], make.image(4))).unsupported
-    assert [problem.split()[-1] for problem in problems] == ["(VAR_HANDLE)", "(ASSIGN_VARIABLE)"]
+    assert [problem.split("(")[1] for problem in problems] == [
+        f"{kind}): it holds state from one run to the next" for kind in ("VAR_HANDLE", "ASSIGN_VARIABLE")
+    ]
 
 
 def test_every_missing_node_is_named_after_a_computed_reshape(make):

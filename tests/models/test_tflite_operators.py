@@ -56,6 +56,26 @@ def test_picking_and_rearranging(agrees, tmp_path, dtype):
     agrees(make.load(*outputs), 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_space_to_batch_pairs_are_dilation(agrees, tmp_path, dtype):
+    make = Maker(tmp_path, dtype)
+    x, signal, ints = make.input(2, 9, 10, 8), make.input(1, 21, 8), make.integers
+    batched = make.operator("SPACE_TO_BATCH_ND", [x, ints(2, 3), ints([2, 3], [3, 5])], make.image(12, 7, 6, 8, like=x))
+    options = schema.DepthwiseConv2DOptionsT(VALID, 1, 1, 1)
+    filters = make.filters(batched, (1, 3, 3, 8), 3)
+    y = make.operator("DEPTHWISE_CONV_2D", [batched, *filters], make.image(12, 5, 4, 8), options)
+    y = make.operator("BATCH_TO_SPACE_ND", [y, ints(2, 3), ints([0, 1], [0, 2])], make.image(2, 9, 10, 8, like=y))
+
+    z = make.operator("SPACE_TO_BATCH_ND", [signal, ints(4), ints([8, 3])], make.image(4, 8, 8, like=signal))
+    z = make.operator("RESHAPE", [z, ints(4, 1, 8, 8)], make.image(4, 1, 8, 8, like=z))
+    options = schema.Conv2DOptionsT(VALID, 1, 1)
+    z = make.operator("CONV_2D", [z, *make.filters(z, (5, 1, 3, 8))], make.image(4, 1, 6, 5), options)
+    z = make.operator("RESHAPE", [z, ints(4, 6, 5)], make.image(4, 6, 5, like=z))
+    z = make.operator("BATCH_TO_SPACE_ND", [z, ints(4), ints([0, 3])], make.image(1, 21, 5, like=z))
+    agrees(model := make.load(y, z), 1e-5 if dtype == "float32" else 0)
+    assert [node.op.dilation for node in model.nodes if node.kind != "pad"] == [(2, 3), (1, 4)]
+
+
 def test_integers_booleans_and_rankings(floats, agrees):
     make, x = floats, floats.input(6, 40)
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+import tvmops
 from tvmops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, InputError, Quant
 from tvmops.ops import operator_from_dict
 from tvmops.testing import random_operator
@@ -113,9 +114,7 @@ def test_operators_are_frozen():
 
 
 def test_operators_survive_json_pickle_and_repr():
-    names = {
-        kind.__name__: kind for kind in (Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant)
-    }
+    names = {name: getattr(tvmops, name) for name in tvmops.__all__}
     for op in RANDOM:
         assert operator_from_dict(json.loads(json.dumps(op.to_dict()))) == op
         assert pickle.loads(pickle.dumps(op)) == op

@@ -14,11 +14,17 @@ from tvmops.testing import fills, random_operator
 from tvmops.testing.image_case import ImageCase
 
 
+def under_tap(op, axis, output, tap):
+    if op.kind != "transposed":
+        return output * op.stride[axis] + tap * op.dilation[axis] - op.pads[axis]
+    position, rest = divmod(output + op.spreads[axis].before - tap * op.dilation[axis], op.stride[axis])
+    return -1 if rest else position
+
+
 def window(op, x, n, y, x_position, group):
     """(channel, ky, kx, value) in that order, with None for a tap in the padding."""
     for channel, ky, kx in itertools.product(range(op.group_inputs), *map(range, op.kernel)):
-        row = y * op.stride[0] + ky * op.dilation[0] - op.pads[0]
-        column = x_position * op.stride[1] + kx * op.dilation[1] - op.pads[1]
+        row, column = under_tap(op, 0, y, ky), under_tap(op, 1, x_position, kx)
         inside = 0 <= row < op.input.height and 0 <= column < op.input.width
         index = op.input.in_layout_order(n, row, column, group * op.group_inputs + channel)
         yield channel, ky, kx, x[index].item() if inside else None
@@ -30,6 +36,8 @@ def convolution_sum(op, x, weights, bias, n, y, x_position, output):
         if value is None:
             continue
         position = {"O": output, "H": ky, "W": kx, "I": channel}
+        if op.weight_axes == "IOHW":
+            position |= {"I": output // op.group_outputs * op.group_inputs + channel, "O": output % op.group_outputs}
         weight = weights[tuple(position[axis] for axis in ("HWO" if weights.ndim == 3 else op.weight_axes))].item()
         if isinstance(op.quant, FixedPoint):
             limit, bits = 2 ** (15 if op.dtype == "int8" else 31), op.quant.fractional_bits

@@ -41,7 +41,7 @@ def planted(tmp_path):
             code = shop.read(shop.compile("stage.c"))
         pointers = (Pointer("argument"), Pointer("argument", number=1), Pointer("shared"), Pointer("scratch"))
         variants = (Variant(1, (Launch("stage", pointers, 1),), 64, 64),)
-        node = CompiledNode(tvmops.Config("pooling"), code, b"", 0, (), variants, None)
+        node = CompiledNode(tvmops.Config("pooling"), code, b"", 0, (), b"", variants, None)
         kernel = Plan(SingleOperator(tvmops.GlobalAvgPool((1, 1, 1, 5))), target, (node,))
         path = tmp_path / f"{hash(body)}.so"
         path.write_bytes(link_plan(kernel, toolchain))

@@ -16,7 +16,7 @@ def test_a_cover_holds_every_combination(strength):
     assert len(rows) <= {1: 5, 2: 25, 3: 80, 9: 240}[strength]
 
 
-def test_nightly_holds_precommit_and_all_five_testers():
+def test_nightly_holds_precommit_and_every_tester():
     precommit, nightly = ({tester.name: repr(tester) for tester in suite(name)} for name in ("precommit", "nightly"))
     assert precommit.items() < nightly.items()
     assert {type(tester) for tester in suite("precommit")} == set(Tester.__subclasses__()) - {LayerTester}

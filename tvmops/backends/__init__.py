@@ -35,6 +35,8 @@ class Backend(NamedTuple):
             raise InputError(f"a kernel for {target} cannot be resizable; build or export one for each shape")
         if resizable and not isinstance(signature.op, ImageOperator):
             raise InputError(f"a {type(signature.op).__name__} cannot be resizable; export one for each shape")
+        if resizable and isinstance(signature.op, ImageOperator):
+            signature.op.resized(1, 1, 1)  # raises if small inputs would have no output
         from tvmops.schedules.tile.program import programs_for
 
         check_config(signature.op, target, config)

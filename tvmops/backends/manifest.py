@@ -64,6 +64,8 @@ class CompiledNode(NamedTuple):
     weights, bias (never NULL), constants and packed regions. The first int32 of the packed region must be zeroed before
     they run; they leave it non-zero if the weights and bias could overflow the accumulator.
 
+    Nodes with one `packing_digest` pack equal weights to equal bytes.
+
     The first variant whose condition holds is run. The last one's always does.
     """
 
@@ -72,5 +74,6 @@ class CompiledNode(NamedTuple):
     constants: bytes
     packed_bytes: int
     packing: tuple[Launch, ...]
+    packing_digest: bytes
     variants: tuple[Variant, ...]
     resizing: Resizing | None

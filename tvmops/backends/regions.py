@@ -1,5 +1,6 @@
 """Lays a node's buffers out in their regions, and describes its code for the plan."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -33,7 +34,18 @@ def manifest_of(
     first, (pointers, sizes) = programs[0], layouts[0]
     packing = tuple(launch(stage, pointers) for stage in first.packing)
     resizing = _resizing(programs) if first.shape else None
-    return CompiledNode(config, code, bytes(constants), sizes["packed"], packing, tuple(variants), resizing)
+    digest = _packing_digest(first, packing, sizes["packed"])
+    return CompiledNode(config, code, bytes(constants), sizes["packed"], packing, digest, tuple(variants), resizing)
+
+
+def _packing_digest(program: Program, launches: Sequence[Launch], packed_bytes: int) -> bytes:
+    """Of the packing stages' code, their places in the packed region and the tables that they read."""
+    digest = hashlib.sha256(str(packed_bytes).encode())
+    for stage, launch in zip(program.packing, launches, strict=True):
+        places = [pointer.offset if pointer.region == "packed" else pointer.region for pointer in launch.pointers]
+        tables = [program.tables[name].tobytes() for name in stage.pointers if name in program.tables]
+        digest.update(repr((stage.function.script(), launch.tasks, places, tables)).encode())
+    return digest.digest()
 
 
 def _lay_out(program: Program, earlier_constants: int) -> tuple[dict[str, Pointer], dict[str, Extent]]:

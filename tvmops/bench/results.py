@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from tvmops.ops import ImageOperator
+from tvmops.ops import ImageOperator, Operator
 from tvmops.schedules import Config
 
 FASTEST = "fastest"
@@ -28,7 +28,7 @@ class Roof:
     flop_per_second: float | None  # None for operators that multiply nothing
     bytes_per_second: float
 
-    def seconds(self, op: ImageOperator) -> float:
+    def seconds(self, op: Operator) -> float:
         return max(op.flop / self.flop_per_second if self.flop_per_second else 0, op.traffic / self.bytes_per_second)
 
 

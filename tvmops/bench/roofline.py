@@ -6,7 +6,8 @@ import math
 from tvmops import schedules
 from tvmops.bench.kernels import time_kernels
 from tvmops.bench.results import Roof
-from tvmops.ops import Conv2d, Convolution, FixedPoint, GlobalAvgPool, Im2Col, ImageOperator
+from tvmops.ops import AnyConvolution, Conv2d, FixedPoint, GlobalAvgPool, Im2Col, ImageOperator, Operator, TypedOperator
+from tvmops.ops.matmul.spec import MatMul
 from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site
 from tvmops.workloads.forms import in_dtype
@@ -22,10 +23,10 @@ class Roofline:
         self._batch = 4 * site.target.gpu.units if site.target.api else site.threads
         self._best_seconds = functools.cache(self._measure)
 
-    def roof(self, op: ImageOperator) -> Roof:
-        return Roof(self.peak(op) if isinstance(op, Convolution) else None, self.bandwidth(op.traffic))
+    def roof(self, op: Operator) -> Roof:
+        return Roof(self.peak(op) if isinstance(op, AnyConvolution | MatMul) else None, self.bandwidth(op.traffic))
 
-    def peak(self, op: Convolution) -> float:
+    def peak(self, op: TypedOperator) -> float:
         """Operations a second in the operator's arithmetic, on a long reduction whose data stay in the caches."""
         # 12 × 24 pixels and 96 filters divide into every usual register tile.
         probe: ImageOperator = Conv2d((self._batch, 12, 24, 256), out_channels=96, kernel=1)

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from tvmops.bench.results import FASTEST, LOSS, Report
-from tvmops.ops import Convolution, ImageOperator, Operator, Windowed
+from tvmops.ops import AnyConvolution, ImageOperator, Operator
+from tvmops.ops.image import WithKernel
 
 
 class Cell(NamedTuple):
@@ -24,15 +25,16 @@ def brief(op: Operator) -> str:
         return " ".join(["×".join(map(str, x.shape)), op.kind, *[x.dtype] * (x.dtype != "float32")])
     image = op.input
     words = ["×".join(map(str, image._replace(layout="NHWC").shape[image.batch == 1 :]))]
-    if isinstance(op, Windowed):
+    if isinstance(op, WithKernel):
         stride = "" if op.stride == (1, 1) else "/" + ",".join(map(str, dict.fromkeys(op.stride)))
         words.append("{}×{}".format(*op.kernel) + stride + " dilated" * (op.dilation != (1, 1)))
-    if not isinstance(op, Convolution):
+    if not isinstance(op, AnyConvolution):
         words.append(op.kind)
     elif op.kind == "depthwise":
         words.append("dw" if op.group_outputs == 1 else f"dw×{op.group_outputs}")
     else:
         words.append(f"→{op.filters}" + (f" g{op.group_count}" if op.group_count > 1 else ""))
+        words += ["transposed"] * (op.kind == "transposed")
     return " ".join([*words, *(word for word in (op.dtype, op.layout) if word not in ("float32", "NHWC"))])
 
 

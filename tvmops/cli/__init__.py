@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 
 from tvmops.cli.parser import make_parser
@@ -24,8 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options.started = started
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
-            command = "bundle" if getattr(options, "bundle", None) else options.command
-            status = importlib.import_module(f"tvmops.cli.{command}").run(options)
+            status = _run("bundle" if getattr(options, "bundle", None) else options.command, options)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -44,6 +44,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         _report("interrupted", str(interrupt) or "stopped by Ctrl-C")
         return 128 + signal.SIGINT
+
+
+def _run(command: str, options: Namespace) -> int:
+    """An export holds all the shapes that were given. Other commands take them one by one."""
+    run, shapes = importlib.import_module(f"tvmops.cli.{command}").run, getattr(options, "shapes", [])
+    if len(shapes) < 2 or command == "export":
+        return run(options)
+    if command not in ("show", "tune", "validate"):
+        raise InputError(f"a {command} takes one shape for each input; run it for each")
+    status = DONE
+    for shape in shapes:
+        print(printable(f"\nInput shape {shape}"))
+        options.input_shape = (shapes[0] | shape) if isinstance(shape, dict) else shape
+        status = max(status, run(options))
+        options.started = time.monotonic()
+    return status
 
 
 def printable(text: object) -> str:

@@ -11,7 +11,7 @@ from tvmops.bench.benchmark import open_benchmark
 from tvmops.bench.results import Report
 from tvmops.bench.tables import layer_table, summary_table
 from tvmops.cli import DONE
-from tvmops.cli.models import bench_model, whole_model
+from tvmops.cli.models import bench_model, print_profile, whole_model
 from tvmops.cli.options import layers_of, machine_of
 from tvmops.cli.output import counting, print_table, say
 from tvmops.errors import InputError, ToolError
@@ -22,7 +22,9 @@ def run(options: Namespace) -> int:
     _check_outputs(options)
     against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
     if not options.per_layer and (model := whole_model(options)) and not model.unsupported:
-        return bench_model(model, against, options)
+        return print_profile(model, options) if options.profile else bench_model(model, against, options)
+    if options.profile:
+        raise InputError("--profile needs one whole model that tvmops supports, a CPU target, and no --per-layer")
     layers = layers_of(options)
     settings = {"against": against, "seconds": options.time, "roofline": options.roofline}
     results = []

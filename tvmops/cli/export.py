@@ -24,6 +24,8 @@ def run(options: Namespace) -> int:
     model = model_of(options)
     if not model and not options.layers and any(map(is_model, options.workloads)):
         raise InputError(_NOT_WHOLE[bool(options.dtype or options.layout)] + _LAYERS_ADVICE)
+    if not model and len(options.shapes) > 1:
+        raise InputError("only a whole model is exported in several shapes; layers take --resizable")
     layers = model.layers if model else layers_of(options)
     targets, threads, device_model = destination_of(options)
     stem = _identifier(Path(options.workloads[0]).stem).lower() if len(options.workloads) == 1 else ""
@@ -40,6 +42,7 @@ def run(options: Namespace) -> int:
         threads=threads,
         log=options.log,
         resizable=options.resizable,
+        other_shapes=options.shapes[1:] or None,
         cc=options.cc,
         format=options.format,
         device_model=device_model,

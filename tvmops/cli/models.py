@@ -12,6 +12,7 @@ from tvmops.bench import rivals
 from tvmops.bench.agreement import Agreement, agreement, runtime_results
 from tvmops.bench.benchmark import check_rivals_can_run, shared_cpus
 from tvmops.bench.models import time_model
+from tvmops.bench.profile import profile_model, profile_tables
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES
 from tvmops.bench.tables import Cell, TextTable, brief, microseconds
@@ -134,6 +135,31 @@ def _is_right(model: Model, site: Site, options: Namespace) -> bool:
     return not _say_failures(found, "before timing, so there is no speed to report")
 
 
+def print_profile(model: Model, options: Namespace) -> int:
+    if options.html or options.against:
+        raise InputError("--profile times tvmops alone, so it takes neither --against nor --html")
+    with open_site(options.device, options.target, options.threads, options.cpus, options.cc) as site:
+        if not _is_right(model, site, options):
+            return CHECK_FAILED
+        times = profile_model(model, site, options.log, 4 * options.time, options.roofline)
+    say(f"{model.path.name} on {site.device.model}, target {site.target}, threads={site.threads}\n")
+    for table in profile_tables(times):
+        print_table(table)
+    _write_json(model, site, options, nodes=[node._asdict() for node in times])
+    return DONE
+
+
+def _write_json(model: Model, site: Site, options: Namespace, **results: object) -> None:
+    if options.json:
+        report = {
+            "model": model.path.name,
+            "device": site.device.model,
+            "target": site.target.name,
+            "threads": site.threads,
+        }
+        options.json.write_text(json.dumps(report | results, indent=1) + "\n", "utf-8")
+
+
 def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
     if options.html:
         raise InputError("--html charts layers; add --per-layer, or use --json")
@@ -168,8 +194,5 @@ def bench_model(model: Model, against: Sequence[str] | None, options: Namespace)
     )
     for name, reason in declined.items():
         say(f"{name} cannot run the model: {reason}")
-    if options.json:
-        report = {"model": model.path.name, "device": site.device.model, "target": site.target.name}
-        results = {"threads": site.threads, "runtimes": [entry._asdict() for entry in contenders], "declined": declined}
-        options.json.write_text(json.dumps(report | results, indent=1) + "\n", "utf-8")
+    _write_json(model, site, options, runtimes=[entry._asdict() for entry in contenders], declined=declined)
     return DONE

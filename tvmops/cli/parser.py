@@ -42,13 +42,17 @@ def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 
 class _Shapes(argparse.Action):
-    """Stores a shape, or collects shapes by name."""
+    """Collects `shapes`, each a shape or shapes by name. An input that is given again starts the next."""
 
     def __call__(self, parser: Any, options: Any, values: Any, flag: Any = None) -> None:
-        (name, extents), earlier = values, getattr(options, self.dest)
-        if earlier is not None and isinstance(earlier, dict) != bool(name):
-            raise argparse.ArgumentError(self, "give a name with each shape, or a single shape without one")
-        setattr(options, self.dest, (earlier or {}) | {name: extents} if name else extents)
+        (name, extents), shapes = values, options.shapes
+        if shapes and isinstance(shapes[0], dict) != bool(name):
+            raise argparse.ArgumentError(self, "give a name with each shape, or with none")
+        if name and shapes and name not in shapes[-1]:
+            options.shapes = [*shapes[:-1], shapes[-1] | {name: extents}]
+        else:
+            options.shapes = [*shapes, {name: extents} if name else extents]
+        options.input_shape = options.shapes[0]
 
 
 def names(text: str) -> list[str]:
@@ -93,6 +97,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--against", type=names, metavar="NAMES", help=rivals)
     option("--time", type=duration, default=0.8, help="per layer, for five libraries (default: 0.8s)")
     option("--per-layer", action="store_true", help="time a model's layers one by one, not the whole")
+    option("--profile", action="store_true", help="time each node of a model within whole runs, with no rivals")
     option("--no-roofline", dest="roofline", action="store_false", help="do not measure the device's limits")
     option("--json", type=Path, metavar="FILE", help="write all figures to this file")
     option("--html", type=Path, metavar="FILE", help="write a page with charts to this file")
@@ -124,6 +129,8 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     option("--dtype", help="float32, float16, int8, uint8 or int16, for all layers")
     option("--layout", help="NHWC or NCHW, for all layers")
     shapes = "batch,height,width or a whole shape in the layout; for a model also NAME=SHAPE, once for each input"
+    shapes += ". Repeat it for several shapes"
+    parser.set_defaults(shapes=[])
     option("--input-shape", type=named_shape, action=_Shapes, metavar="SHAPE", help=shapes)
     option("--inputs", type=names, metavar="NAMES", help="start a model at these tensors")
     option("--outputs", type=names, metavar="NAMES", help="end a model at these tensors")

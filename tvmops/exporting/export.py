@@ -1,5 +1,6 @@
 """Writes operators as a library that needs neither TVM nor Python."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,13 @@ from typing import Any
 from tvmops import records, schedules
 from tvmops.errors import InputError
 from tvmops.exporting.checks import Checker
+from tvmops.exporting.shapes import in_each_shape
 from tvmops.graph.nodes import Graph, SingleOperator
-from tvmops.library.compiler import Request, compile_plans, model_request, refuse_options
+from tvmops.library.compiler import Request, compile_plans, refuse_options, shape_requests
 from tvmops.library.interface import Group
 from tvmops.library.names import check_names
 from tvmops.library.packages import c_library, tvm_module
+from tvmops.library.plan import Plan
 from tvmops.library.status import thread_count
 from tvmops.ops import Operator
 from tvmops.ops.arguments import check_operator, take_parameters
@@ -40,6 +43,7 @@ def export(
     log: LogPath | None = None,
     config: Config | Sequence[Config | None] | Mapping[str, Config] | None = None,
     resizable: bool = False,
+    other_shapes: Sequence[Sequence[int] | Mapping[str, Sequence[int]]] | None = None,
     cc: Compiler = None,
     format: str = "c",
     device_model: str | None = None,
@@ -51,7 +55,8 @@ def export(
 
     One operator's functions start with NAME_, a list's with NAME_0_, NAME_1_, ... and a dict's with NAME_KEY_.
     `weights` and `bias` are embedded. For a list or a dict of operators they are one too, and `config` may be.
-    A model from `load_model` is one group of functions, with its weights embedded.
+    A model from `load_model` is one group of functions, with its weights embedded. It also takes each of
+    `other_shapes`, which are like the `input_shape` of `load_model`.
     Of several targets, the library runs the most demanding one that the CPU allows.
     `threads` and `device_model` only say which records of the log to prefer.
     With `check`, the code first runs on random input: on `device`, on this machine or under qemu, and `on_check` hears
@@ -65,13 +70,17 @@ def export(
     checker = Checker(device, min(threads, _CHECK_THREADS), cc, on_check) if boolean("check", check) else None
     if targets[0].api and package is not c_library:
         raise refuse("format", format, "'c' for a GPU target")
-    requests: dict[str, list[Request]] = {}
+    # For each group and target, its shapes.
+    requests: dict[str, list[list[Request]]] = {}
     if isinstance(ops, Graph):
         other_format = None if package is c_library else format
         refuse_options(weights=weights, bias=bias, config=config, resizable=resizable or None, format=other_format)
-        requests[name] = [model_request(ops, each, threads, log, device_model) for each in targets]
+        graphs = in_each_shape(ops, other_shapes)
+        requests[name] = [shape_requests(graphs, each, threads, log, device_model) for each in targets]
         check_names(name, [], toolchain)
     else:
+        if other_shapes is not None:
+            raise InputError("other_shapes applies to a whole model; an operator takes resizable=True")
         keys = _keys(ops)
         check_names(name, [key for key in keys if key is not None], toolchain)
         configs = [config] * len(keys) if isinstance(config, Config) else _spread("config", config, ops)
@@ -83,14 +92,20 @@ def export(
             for each in targets:
                 chosen = forced or records.choose(graph.op, each, threads, log, device_model).config
                 schedules.check_config(graph.op, each, chosen)
-                own.append(Request(graph, each, [chosen], resizable))
+                own.append([Request(graph, each, [chosen], resizable)])
 
     def make() -> dict[str, bytes]:
-        plans = iter(compile_plans([request for own in requests.values() for request in own], f"{name}_tvmops"))
-        groups = [Group(key, [next(plans) for _ in targets]) for key in requests]
+        flat = [request for own in requests.values() for shapes in own for request in shapes]
+        plans = iter(compile_plans(flat, f"{name}_tvmops"))
+
+        def joined(shapes: Sequence[Request]) -> Plan:
+            first, *others = (next(plans) for _ in shapes)
+            return dataclasses.replace(first, other_shapes=tuple(others))
+
+        groups = [Group(key, list(map(joined, own))) for key, own in requests.items()]
         if checker:
             for same_target in zip(*(group.plans for group in groups), strict=True):
-                checker.check(same_target)
+                checker.check([shape for plan in same_target for shape in plan.shapes])
         return package(name, groups, toolchain)
 
     return _write(directory, make)

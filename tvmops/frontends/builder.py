@@ -13,7 +13,16 @@ from tvmops.frontends.arranger import Arranger
 from tvmops.frontends.integers import linear_form, quantized_filters, real_table
 from tvmops.frontends.values import Constant, Operand, Unsupported, Value, value_of
 from tvmops.graph.tensors import FLOAT32, Number
-from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, GlobalAvgPool, Quant, TypedOperator, Windowed
+from tvmops.ops import (
+    Activation,
+    Conv2d,
+    ConvTranspose2d,
+    DepthwiseConv2d,
+    GlobalAvgPool,
+    Quant,
+    TypedOperator,
+    Windowed,
+)
 from tvmops.ops.elementwise.spec import Activate, Binary, Convert, Lookup, codes
 from tvmops.ops.fields import axis_of
 from tvmops.ops.functions import DYADIC
@@ -89,9 +98,16 @@ class Builder(Arranger):
         return self._finish(op, [x, y], result)
 
     def convolve(
-        self, x: Value, filters: Constant, bias: Constant | None, result: Number, rounding: str = "", **fields: Any
+        self,
+        x: Value,
+        filters: Constant,
+        bias: Constant | None,
+        result: Number,
+        rounding: str = "",
+        is_transposed: bool = False,
+        **fields: Any,
     ) -> Value:
-        """`x` is NHWC and `filters` OHWI, with as many groups as their channels imply. `fields` are Conv2d's."""
+        """`x` is NHWC and `filters` OHWI, with as many groups as their channels imply. `fields` are the operator's."""
         outputs, height, width, inputs = filters.shape
         integers = None if result.is_float else quantized_filters(x.number, filters, bias)
         if not integers and bias and bias.scale is None and bias.data.dtype.kind != "f":
@@ -101,6 +117,9 @@ class Builder(Arranger):
         groups, fields = x.shape[3] // inputs, fields | typing | {"kernel": (height, width)}
         if groups * inputs != x.shape[3] or outputs % groups or (biases is not None and biases.size != outputs):
             raise Unsupported(f"weights of shape {filters.shape} (OHWI), or their bias, on {x.shape[3]} channels")
+        if is_transposed:
+            fields |= {"out_channels": outputs, "groups": groups, "weight_dtype": weights.dtype}
+            return self._finish(ConvTranspose2d(x.shape, **fields), [x], result, weights, biases)
         op: Windowed
         if groups > 1 and inputs == 1:
             op = DepthwiseConv2d(x.shape, multiplier=outputs // groups, weight_dtype=weights.dtype, **fields)

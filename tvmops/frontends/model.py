@@ -126,7 +126,7 @@ def load_model(
         raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
     parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
     options = {"inputs": inputs, "outputs": outputs, "rounding": rounding, "winograd": winograd}
-    parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), [x.name for x in graph.inputs], options)
+    parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), options)
     return Model(**parts, path=path, format=format, cut=cut, rounding=reader.builder.rounding)
 
 
@@ -142,12 +142,10 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
-def _reloaded(
-    path: Path, stamp: object, names: Sequence[str], options: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]
-) -> Model:
+def _reloaded(path: Path, stamp: object, options: Mapping[str, Any], shapes: Any) -> Model:
     if _stamp(path) != stamp:
         raise InputError(f"{path} has changed or gone since it was loaded")
-    return load_model(path, input_shape=dict(zip(names, shapes, strict=True)), **options)
+    return load_model(path, input_shape=shapes, **options)
 
 
 def _checked(node: Node) -> Node:

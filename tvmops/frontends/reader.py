@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from tvmops.errors import InputError, unknown
 from tvmops.frontends.arranger import MAX_WEIGHT_BYTES
 from tvmops.frontends.builder import Builder
+from tvmops.frontends.causes import cause_of
 from tvmops.frontends.values import Operand, Value, value_of
 from tvmops.graph.nodes import Graph
 from tvmops.graph.tensors import Number, Port
@@ -133,7 +134,8 @@ class Reader(ABC):
         except (InputError, _UnknownShape) as error:
             self._frontier += inputs
             if isinstance(error, InputError):
-                self._unsupported.append(f"node {name!r} ({kind}){': ' * bool(error.args)}{error}")
+                cause = str(error) or cause_of(kind)
+                self._unsupported.append(f"node {name!r} ({kind})" + f": {cause}" * bool(cause))
             self._lost.update(outputs)
             self._loose_ends += [x for key in inputs if isinstance(x := self.operands.get(key), Value)]
             # Nothing stands in for a constant, or its readers would be blamed for taking a computed tensor.

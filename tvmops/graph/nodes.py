@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Graph:
 
     After the passes, `places` says where the tensors of the graph as it was read now lie, if they are still stored.
     `last_supported` names the model's last tensors that need none of the missing nodes. `reshaped` gives the same
-    network for inputs of other shapes.
+    network for another `input_shape` of `load_model`.
     """
 
     inputs: Sequence[Port]
@@ -64,7 +64,7 @@ class Graph:
     unsupported: Sequence[str] = ()
     places: Mapping[Tensor, Tensor] = field(default_factory=dict)
     last_supported: Sequence[str] = ()
-    reshaped: "Callable[[Sequence[tuple[int, ...]]], Graph] | None" = None
+    reshaped: "Callable[[Any], Graph] | None" = None
 
     @property
     def ports(self) -> list[Port]:

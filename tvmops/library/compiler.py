@@ -12,7 +12,7 @@ from tvmops.library.plan import Plan
 from tvmops.ops import Operator
 from tvmops.ops.fields import refuse
 from tvmops.records.log import LogPath
-from tvmops.records.networks import choose_configs
+from tvmops.records.networks import choose_configs, packing_alike
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
 from tvmops.toolchain.workers import compile_all
@@ -38,6 +38,15 @@ def model_request(graph: Graph, target: Target, threads: int, log: LogPath | Non
     return Request(
         graph, target, [choice.config for choice in choose_configs(graph, target, threads, log, device_model)]
     )
+
+
+def shape_requests(
+    graphs: Sequence[Graph], target: Target, threads: int, log: LogPath | None, device_model: str | None
+) -> list[Request]:
+    """For one model in several shapes, whose layers should pack their weights alike."""
+    requests = [model_request(graph, target, threads, log, device_model) for graph in graphs]
+    configs = packing_alike([(request.graph, request.configs) for request in requests], target, threads)
+    return [request._replace(configs=own) for request, own in zip(requests, configs, strict=True)]
 
 
 def check_model(graph: Graph, target: Target) -> None:

@@ -9,7 +9,7 @@ from tvmops.graph.nodes import SingleOperator
 from tvmops.graph.tensors import Port
 from tvmops.library.plan import Plan
 from tvmops.library.status import WORKSPACE_STEP, Status
-from tvmops.ops import Convolution, FixedPoint, Im2Col, Image, ImageOperator, Operator, Quant, TypedOperator, View
+from tvmops.ops import AnyConvolution, FixedPoint, Im2Col, Image, ImageOperator, Operator, Quant, TypedOperator, View
 from tvmops.ops.geometry import round_up
 from tvmops.targets import Target
 
@@ -35,6 +35,9 @@ class Group(NamedTuple):
         sides = (("input", self.plan.inputs), ("output", self.plan.outputs))
         return {side + str(index) * (len(ports) > 1): port for side, ports in sides for index, port in enumerate(ports)}
 
+    def in_each_shape(self, port: int) -> list[Port]:
+        return [plan.graph.ports[port] for plan in self.plan.shapes]
+
     @property
     def parameters(self) -> Mapping[str, View]:
         """Those that the caller passes."""
@@ -49,6 +52,8 @@ class Group(NamedTuple):
         for name, port in () if isinstance(op, ImageOperator) else ports.items():
             origin = "" if op else ' is the model\'s "{}"'.format(re.sub("[^A-Za-z0-9_:. -]", "_", port.name)[:80])
             yield f"{name}{origin}: {port.number.dtype} {port.shape}"
+        if self.plan.other_shapes:
+            yield "_SHAPE is the first of a tensor's _SHAPES, and _ELEMENTS holds the largest."
         if any(port.number.dtype == "float16" for port in ports.values()):
             yield "Each uint16_t holds the bits of an IEEE half."
         if any(map(self.is_quantized, ports.values())):
@@ -89,7 +94,7 @@ def _image_facts(op: ImageOperator, plan: Plan) -> Iterator[str]:
     yield f"Input: {describe(op.input, op.layout)}" + (", until reshaped" if plan.resizing else "")
     layout = "(batch, groups, windows, row)" if isinstance(op, Im2Col) else op.output.layout
     yield f"Output: {describe(op.output, layout)}"
-    if isinstance(op, Convolution):
+    if isinstance(op, AnyConvolution):
         axes = op.weight_axes if len(op.weight_shape) == 4 else "HWO"
         embedded = "" if plan.takes_weights else ", embedded in the library"
         yield f"Weights: {op.weights_dtype} {op.weight_shape} {axes}; bias: {op.bias_dtype} ({op.filters},){embedded}"

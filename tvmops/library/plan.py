@@ -11,8 +11,9 @@ from tvmops.backends.manifest import ALIGNMENT, CompiledNode, Launch, Pointer, R
 from tvmops.graph.nodes import Graph, Node, SingleOperator
 from tvmops.graph.signature import signature_of
 from tvmops.graph.tensors import Buffer, Port
-from tvmops.library.arena import Life, lay_out, side_by_side
+from tvmops.library.arena import Life, lay_out
 from tvmops.ops import ImageOperator
+from tvmops.ops.geometry import round_up
 from tvmops.targets import Target
 
 
@@ -29,12 +30,20 @@ class Plan:
     caller's), "packed", "shared" (the arena of all inner tensors) and "scratch".
 
     `taps` are inner buffers that are copied out as further outputs, for checks. They change nothing else.
+    With a `clock`, the last output has the time in nanoseconds before the first node and after each.
+    `other_shapes` are the same network for other inputs. All have one packed region, and one size of workspace.
     """
 
     graph: Graph
     target: Target
     nodes: tuple[CompiledNode, ...]
     taps: tuple[Port, ...] = ()
+    clock: Port | None = None
+    other_shapes: tuple["Plan", ...] = ()
+
+    @property
+    def shapes(self) -> tuple["Plan", ...]:
+        return (self, *self.other_shapes)
 
     @property
     def inputs(self) -> Sequence[Port]:
@@ -42,7 +51,7 @@ class Plan:
 
     @property
     def outputs(self) -> list[Port]:
-        return [*self.graph.outputs, *self.taps]
+        return [*self.graph.outputs, *self.taps, *filter(None, [self.clock])]
 
     @property
     def resizing(self) -> Resizing | None:
@@ -57,7 +66,7 @@ class Plan:
 
     @property
     def objects(self) -> list[bytes]:
-        return list(dict.fromkeys(node.object_code for node in self.nodes if node.object_code))
+        return list(dict.fromkeys(node.object_code for plan in self.shapes for node in plan.nodes if node.object_code))
 
     @property
     def takes_weights(self) -> bool:
@@ -77,6 +86,10 @@ class Plan:
 
     @property
     def variants(self) -> list[Variant]:
+        return self.variants_by_shape[0]
+
+    @property
+    def variants_by_shape(self) -> list[list[Variant]]:
         return self._bound.variants
 
     @cached_property
@@ -86,6 +99,8 @@ class Plan:
 
 # A launch with this symbol copies as many bytes as it has tasks, from its second pointer to its first.
 COPY = "copy"
+# One with this symbol writes the time to its pointer.
+CLOCK = "clock"
 
 
 class _Binder:
@@ -94,28 +109,49 @@ class _Binder:
     def __init__(self, plan: Plan) -> None:
         self.data: dict[bytes, int] = {}
         self.packing: list[Packing] = []
-        self.variants: list[Variant] = []
-        ports, steps = [*plan.inputs, *plan.outputs], list(zip(plan.graph.nodes, plan.nodes, strict=True))
+        self.packed_bytes = 0
+        self._packed_offsets: dict[Hashable, int] = {}
+        self.variants = list(map(self._variants, plan.shapes))
+        if plan.other_shapes:
+            sizes = ("shared_bytes", "scratch_bytes")
+            most = {size: max(getattr(only, size) for (only,) in self.variants) for size in sizes}
+            self.variants = [[only._replace(**most)] for (only,) in self.variants]
+
+    def _variants(self, plan: Plan) -> list[Variant]:
         self._ports = {port.buffer: index for index, port in enumerate(plan.graph.ports)}
         self._offsets, arena_bytes = lay_out(self._lives(plan))
-        packed_offsets, self.packed_bytes = side_by_side([compiled.packed_bytes for compiled in plan.nodes])
         last_writers = {y.buffer: step for step, node in enumerate(plan.graph.nodes) for y in node.outputs}
-        launches: list[Launch] = []
-        for step, ((node, compiled), packed) in enumerate(zip(steps, packed_offsets, strict=True)):
-            bind = partial(self._launches, self._bases(node, compiled, packed, self._offsets[step], plan.takes_weights))
-            if compiled.packing:
-                self.packing.append(Packing(packed, bind(compiled.packing)))
+
+        def reading(number: int) -> list[Launch]:
+            last_port = len(plan.inputs) + len(plan.outputs) - 1
+            return [Launch(CLOCK, (Pointer("port", 8 * number, last_port),), 1)] if plan.clock else []
+
+        launches = reading(0)
+        for step, (node, compiled) in enumerate(zip(plan.graph.nodes, plan.nodes, strict=True)):
+            bases = self._bases(node, compiled, self._offsets[step], plan.takes_weights)
+            bases["packed", 0] = self._packed(compiled, bases)
+            bind = partial(self._launches, bases)
             if compiled.resizing:
-                self.variants = [variant._replace(launches=bind(variant.launches)) for variant in compiled.variants]
-            launches += bind(compiled.variants[0].launches)
-            for index, tap in enumerate(plan.taps, len(ports) - len(plan.taps)):
+                return [variant._replace(launches=bind(variant.launches)) for variant in compiled.variants]
+            launches += [*bind(compiled.variants[0].launches), *reading(step + 1)]
+            for index, tap in enumerate(plan.taps, len(plan.graph.ports)):
                 if last_writers[tap.buffer] == step:
                     launches.append(
                         Launch(COPY, (Pointer("port", 0, index), self._start(tap.buffer)), tap.buffer.nbytes)
                     )
-        if not plan.resizing:
-            scratch_bytes = max(int(compiled.variants[0].scratch_bytes) for compiled in plan.nodes)
-            self.variants = [Variant(1, tuple(launches), arena_bytes, scratch_bytes)]
+        scratch_bytes = max(int(compiled.variants[0].scratch_bytes) for compiled in plan.nodes)
+        return [Variant(1, tuple(launches), arena_bytes, scratch_bytes)]
+
+    def _packed(self, compiled: CompiledNode, bases: Mapping[tuple[str, int], Pointer]) -> Pointer:
+        """Nodes that would pack the same bytes share them, as the steps of a recurrent layer do."""
+        key = compiled.packing_digest, bases.get(("weights", 0)), bases.get(("bias", 0))
+        if key not in self._packed_offsets:
+            offset = self._packed_offsets[key] = round_up(self.packed_bytes, ALIGNMENT)
+            self.packed_bytes = offset + compiled.packed_bytes
+            if compiled.packing:
+                launches = self._launches({**bases, ("packed", 0): Pointer("packed", offset)}, compiled.packing)
+                self.packing.append(Packing(offset, launches))
+        return Pointer("packed", self._packed_offsets[key])
 
     def _lives(self, plan: Plan) -> dict[Hashable, Life]:
         """Of the inner buffers and, under its number, of each node's own workspace."""
@@ -128,9 +164,9 @@ class _Binder:
         return lives
 
     def _bases(
-        self, node: Node, compiled: CompiledNode, packed: int, shared: int, takes_weights: bool
+        self, node: Node, compiled: CompiledNode, shared: int, takes_weights: bool
     ) -> dict[tuple[str, int], Pointer]:
-        bases = {("packed", 0): Pointer("packed", packed), ("shared", 0): Pointer("shared", shared)}
+        bases = {("shared", 0): Pointer("shared", shared)}
         bases |= {("scratch", 0): Pointer("scratch"), ("constants", 0): self._embedded(compiled.constants)}
         for name, view in node.op.parameters.items():
             given = node.weights if name == "weights" else node.bias

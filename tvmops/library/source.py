@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tvmops.backends.manifest import ALIGNMENT
-from tvmops.library.plan import COPY, Plan
+from tvmops.library.plan import CLOCK, COPY, Plan
 from tvmops.library.status import constants_header
 from tvmops.targets import Target
 from tvmops.toolchain.compilers import Toolchain, Workshop
@@ -32,7 +32,7 @@ def _environment() -> Any:
         keep_trailing_newline=True,
     )
     environment.filters |= {"comment": _comment, "braced": _braced, "c_type": c_type, "c_float": "{!r}f".format}
-    environment.globals |= {"ALIGNMENT": ALIGNMENT, "COPY": COPY}
+    environment.globals |= {"ALIGNMENT": ALIGNMENT, "CLOCK": CLOCK, "COPY": COPY}
     return environment
 
 

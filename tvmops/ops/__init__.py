@@ -7,13 +7,14 @@ from typing import Any
 
 from tvmops.ops.activation import Activation
 from tvmops.ops.base import OPERATORS, Operator
-from tvmops.ops.convolution.spec import Conv2d, Convolution, DepthwiseConv2d
+from tvmops.ops.convolution.spec import AnyConvolution, Conv2d, Convolution, DepthwiseConv2d
 from tvmops.ops.fields import choice, text_keys
 from tvmops.ops.geometry import Image, Sweep
 from tvmops.ops.im2col.spec import Im2Col
 from tvmops.ops.image import ActivatedImage, ImageOperator, Windowed
 from tvmops.ops.pooling.spec import GlobalAvgPool
 from tvmops.ops.quantization import FixedPoint, Quant
+from tvmops.ops.transposed.spec import ConvTranspose2d
 from tvmops.ops.typed import Activated, TypedOperator
 from tvmops.ops.views import View
 
@@ -21,7 +22,9 @@ __all__ = [
     "Activated",
     "ActivatedImage",
     "Activation",
+    "AnyConvolution",
     "Conv2d",
+    "ConvTranspose2d",
     "Convolution",
     "DepthwiseConv2d",
     "FixedPoint",

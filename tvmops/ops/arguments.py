@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import Conv2d, Convolution, Image, Operator, Quant
+from tvmops.ops import AnyConvolution, Conv2d, Image, Operator, Quant
 from tvmops.ops.fields import INT32_MAX, refuse
 from tvmops.ops.views import View
 
@@ -75,9 +75,9 @@ def take_parameters(op: Operator, weights: Any, bias: Any) -> Parameters:
         wanted = op.parameters["weights"]
         raise InputError(f"weights are missing; they must be {wanted.dtype} of shape {wanted.shape}")
     weights, axes = as_array("weights", weights), ""
-    if isinstance(op, Convolution):
+    if isinstance(op, AnyConvolution):
         op = op.replace(weight_dtype="int8") if (op.dtype, weights.dtype) == ("uint8", "int8") else op
-        axes = f" ({op.weight_axes if isinstance(op, Conv2d) else 'height, width, output channels'})"
+        axes = f" ({op.weight_axes if len(op.weight_shape) == 4 else 'height, width, output channels'})"
     weights = checked_copy("weights", weights, op.parameters["weights"], axes)
     if bias is not None:
         bias = checked_copy("bias", as_array("bias", bias), op.parameters["bias"], " (output channels)")
@@ -85,7 +85,7 @@ def take_parameters(op: Operator, weights: Any, bias: Any) -> Parameters:
         op = op.replace(sparsity=1 - np.count_nonzero(weights) / weights.size)
         # Rounded, so that like weights share one cached kernel.
         op = op.replace(sparsity=op.coarse_sparsity)
-    if isinstance(op, Convolution):
+    if isinstance(op, AnyConvolution):
         _check_accumulator(op, weights, bias)
     return Parameters(op, weights, bias)
 
@@ -97,15 +97,15 @@ def checked_copy(name: str, array: np.ndarray, wanted: View, axes: str = "") -> 
     return np.array(array, order="C")
 
 
-def _check_accumulator(op: Convolution, weights: np.ndarray, bias: np.ndarray | None) -> None:
+def _check_accumulator(op: AnyConvolution, weights: np.ndarray, bias: np.ndarray | None) -> None:
     """The test that packing makes on the device, made here so that an export for another machine fails at once."""
     if not isinstance(op.quant, Quant):
         return
     limits = np.iinfo(op.dtype)
     low, high = (limit - op.quant.input_zero_point for limit in (limits.min, limits.max))
     centred = (weights.astype("int16") - op.quant.weight_zero_point).reshape(*op.weight_extents.values())
-    reduced = tuple(index for index, axis in enumerate(op.weight_axes) if axis != "O")
-    positive, negative = (part(centred, 0).sum(reduced, "int64") for part in (np.maximum, np.minimum))
+    reduced = tuple(index for index, axis in enumerate(op.weight_extents) if axis not in "GO")
+    positive, negative = (part(centred, 0).sum(reduced, "int64").ravel() for part in (np.maximum, np.minimum))
     extremes = np.array([positive * high + negative * low, positive * low + negative * high])
     extremes += 0 if bias is None else bias
     for side, channel in np.argwhere((extremes > INT32_MAX) | (extremes < -INT32_MAX - 1)):

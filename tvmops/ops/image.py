@@ -88,13 +88,19 @@ class ImageOperator(TypedOperator):
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
-class Windowed(ImageOperator):
-    """An operator that slides a window over its input."""
+class WithKernel(ImageOperator):
+    """An operator with a grid of taps."""
 
     kernel: tuple[int, int] = parsed(_pair)
     stride: tuple[int, int] = parsed(_pair, (1, 1))
     dilation: tuple[int, int] = parsed(_pair, (1, 1))
     padding: str | tuple[int, int, int, int] = parsed(_padding, (0, 0, 0, 0))
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Windowed(WithKernel):
+    """An operator that slides a window over its input."""
+
     ceil_mode: bool = parsed(boolean, False)
 
     def _check(self) -> None:

@@ -1,12 +1,14 @@
 """Which config each node of a network gets."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from tvmops import schedules
 from tvmops.graph.nodes import Graph
 from tvmops.ops import ActivatedImage, Operator
 from tvmops.records.log import LogPath
 from tvmops.records.lookup import Choice, choose
+from tvmops.schedules.config import Config
 from tvmops.targets import Target
 
 
@@ -27,6 +29,25 @@ def choose_configs(
     return [
         choices.get(node.op) or Choice(schedules.default_config(node.op, target, threads), "") for node in graph.nodes
     ]
+
+
+def packing_alike(shapes: Sequence[tuple[Graph, Sequence[Config]]], target: Target, threads: int) -> list[list[Config]]:
+    """Each layer takes the packing of its largest shape, or of the next one that is legal for more of the others."""
+    chosen, places = [list(configs) for _, configs in shapes], defaultdict(list)
+    for number, (graph, _) in enumerate(shapes):
+        for index, node in enumerate(graph.nodes):
+            if node.weights is not None and len(shapes) > 1:
+                places[node.name, node.weights.shape].append((node.op, number, index))
+    for same_layer in places.values():
+        layers = [(op, chosen[number][index]) for op, number, index in same_layer]
+        models = (config for _, config in sorted(layers, key=lambda layer: -layer[0].flop))
+        options = (
+            [schedules.packing_like(model, *layer, target, threads) for layer in layers]
+            for model in dict.fromkeys(models)
+        )
+        for (_, number, index), config in zip(same_layer, min(options, key=lambda own: own.count(None)), strict=True):
+            chosen[number][index] = config or chosen[number][index]
+    return chosen
 
 
 def _choose(op: Operator, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Choice:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmops.ops import Convolution, Sweep, Windowed
+from tvmops.ops import AnyConvolution, Sweep, Windowed
 
 # Working on this many elements at a time keeps float64 copies in the cache, whatever the image's size.
 BAND_ELEMENTS = 1 << 17
@@ -51,6 +51,8 @@ def _along_axis(axis: Sweep, outputs: slice) -> Iterator[tuple[int, slice, slice
             yield tap, read, slice(first - outputs.start, last + 1 - outputs.start)
 
 
-def filters_last(op: Convolution, weights: np.ndarray) -> np.ndarray:
+def filters_last(op: AnyConvolution, weights: np.ndarray) -> np.ndarray:
     """The weights as HWIO."""
-    return weights.reshape(*op.weight_extents.values()).transpose([op.weight_axes.index(axis) for axis in "HWIO"])
+    axes = list(op.weight_extents)
+    ordered = weights.reshape(*op.weight_extents.values()).transpose([axes.index(x) for x in "HWIGO" if x in axes])
+    return ordered.reshape(*ordered.shape[:3], op.filters)

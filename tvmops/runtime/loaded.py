@@ -8,13 +8,14 @@ import numpy as np
 from tvmops.graph.nodes import Graph
 from tvmops.graph.tensors import Port
 from tvmops.library.compiler import model_request
-from tvmops.library.loadable import library_for
+from tvmops.library.loadable import library_for, link_plan, temporary_library
+from tvmops.library.plan import Plan
 from tvmops.records.log import LogPath
 from tvmops.runtime.arrays import checked_arrays
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.flat import Flat
 from tvmops.targets import Target
-from tvmops.toolchain.compilers import Compiler
+from tvmops.toolchain.compilers import Compiler, find_toolchain
 
 
 class LoadedNetwork:
@@ -43,3 +44,15 @@ def load_network(
     library = library_for(model_request(graph, target, threads, log, device.model), cc)
     with device.load(library, None, None, threads, guard) as kernel:
         yield LoadedNetwork(graph.inputs, graph.outputs, kernel)
+
+
+@contextlib.contextmanager
+def load_plan(
+    plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = False
+) -> Iterator[LoadedNetwork]:
+    """For a plan with further outputs, which the cache does not hold."""
+    with (
+        temporary_library(link_plan(plan, find_toolchain(plan.target.arch, cc))) as library,
+        device.load(library, None, None, threads, guard) as kernel,
+    ):
+        yield LoadedNetwork(plan.inputs, plan.outputs, kernel)

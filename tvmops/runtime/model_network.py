@@ -21,7 +21,8 @@ class ModelNetwork(Network):
     ) -> None:
         super().__init__(graph, target, threads, choices)
         reshaped, self._shapes = graph.reshaped, tuple(port.shape for port in self.inputs)
-        self._for_shapes = reshaped and functools.lru_cache(_KEPT_SHAPES)(lambda shapes: build(reshaped(shapes)))
+        names, kept = [port.name for port in self.inputs], functools.lru_cache(_KEPT_SHAPES)
+        self._for_shapes = reshaped and kept(lambda shapes: build(reshaped(dict(zip(names, shapes, strict=True)))))
 
     def __call__(self, *inputs: Any, out: Any = None, queue: Any = None) -> Any:
         """As for any network, or with one dict of inputs by name. For other shapes the model is built again."""

@@ -5,6 +5,7 @@ from tvmops.testing.suites import SUITES, cover, suite
 from tvmops.testing.suites.pairwise import pairwise
 from tvmops.testing.testers import (
     ConvolutionTester,
+    ConvTransposeTester,
     DepthwiseTester,
     DirectConvolutionTester,
     GlobalAvgPoolTester,
@@ -17,6 +18,7 @@ from tvmops.testing.validation import Result, validate
 
 __all__ = [
     "SUITES",
+    "ConvTransposeTester",
     "ConvolutionTester",
     "DepthwiseTester",
     "DirectConvolutionTester",

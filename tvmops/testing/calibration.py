@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmops.ops import ActivatedImage, Convolution, Quant
+from tvmops.ops import ActivatedImage, AnyConvolution, Quant
 from tvmops.reference.windows import channels_last
 
 
@@ -19,7 +19,7 @@ class Calibration:
 
     def apply(self, op: ActivatedImage, sums: np.ndarray) -> ActivatedImage:
         """`op` with what its sums call for. Nothing that the sums depend on changes."""
-        if self.scales and isinstance(op, Convolution) and isinstance(op.quant, Quant):
+        if self.scales and isinstance(op, AnyConvolution) and isinstance(op.quant, Quant):
             op = op.replace(quant=_fitted_scales(op, op.quant, sums))
         if (self.qmin, self.qmax) == (0, 255):
             return op
@@ -35,7 +35,7 @@ class Calibration:
         return op.replace(activation=(low if self.qmin else -math.inf, high if self.qmax < 255 else math.inf))
 
 
-def _fitted_scales(op: Convolution, quant: Quant, sums: np.ndarray) -> Quant:
+def _fitted_scales(op: AnyConvolution, quant: Quant, sums: np.ndarray) -> Quant:
     # The range takes in zero, or the zero point would saturate and so would every output.
     by_channel = channels_last(sums, op.output.layout)
     low, high = by_channel.min((0, 1, 2), initial=0), by_channel.max((0, 1, 2), initial=0)
@@ -49,7 +49,7 @@ def _fitted_scales(op: Convolution, quant: Quant, sums: np.ndarray) -> Quant:
     return quant.replace(input_scale=1, weight_scale=1, output_scale=scale, output_zero_point=zero_point)
 
 
-def with_upstream_zero_point(op: Convolution) -> Convolution:
+def with_upstream_zero_point(op: AnyConvolution) -> AnyConvolution:
     """Inputs centre just off the middle of their range, so that a kernel that ignores the zero point fails."""
     assert isinstance(op.quant, Quant)
     return op.replace(quant=op.quant.replace(input_zero_point=np.iinfo(op.dtype).min + 127))

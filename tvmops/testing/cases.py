@@ -4,7 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tvmops.ops import ActivatedImage, Conv2d, Convolution, DepthwiseConv2d, GlobalAvgPool, Im2Col, Operator, Quant
+from tvmops.ops import (
+    ActivatedImage,
+    AnyConvolution,
+    Conv2d,
+    ConvTranspose2d,
+    DepthwiseConv2d,
+    GlobalAvgPool,
+    Im2Col,
+    Operator,
+    Quant,
+)
 from tvmops.testing import fills
 from tvmops.testing.calibration import Calibration, with_upstream_zero_point
 from tvmops.testing.case import Case
@@ -12,7 +22,7 @@ from tvmops.testing.image_case import ImageCase
 from tvmops.testing.tensor_case import TensorCase
 
 # Those that `ImageCase` has data and tolerances for.
-IMAGE_OPERATORS = (Conv2d, DepthwiseConv2d, GlobalAvgPool, Im2Col)
+IMAGE_OPERATORS = (Conv2d, ConvTranspose2d, DepthwiseConv2d, GlobalAvgPool, Im2Col)
 
 
 def case_for(op: Operator, **options: Any) -> Case:
@@ -24,8 +34,8 @@ def trial_cases(op: Operator) -> Sequence[Case]:
     """What a tuning candidate must pass. They share one `op` of the same tuning form. The first is typical data."""
     if not isinstance(op, IMAGE_OPERATORS):
         return [TensorCase(op)]
-    if isinstance(op, Convolution) and isinstance(op.quant, Quant):
-        form: Convolution = op.tuning_form()
+    if isinstance(op, AnyConvolution) and isinstance(op.quant, Quant):
+        form: AnyConvolution = op.tuning_form()
         assert isinstance(form.quant, Quant)
         form = with_upstream_zero_point(form.replace(quant=form.quant.replace(weight_scale=op.quant.weight_scale)))
         return [ImageCase(form, fill=fills.full_range(op), calibration=Calibration(scales=True))]

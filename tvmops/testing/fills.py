@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tvmops.ops import ActivatedImage, Convolution, FixedPoint, ImageOperator, Quant
+from tvmops.ops import ActivatedImage, AnyConvolution, FixedPoint, ImageOperator, Quant
 from tvmops.reference.quantization import output_range, scale_ratios
 from tvmops.reference.windows import filters_last
 from tvmops.testing.tolerance import SIGNED_ERROR, Tolerance
@@ -25,14 +25,14 @@ class Fill:
     biases: Range | None = None  # if they differ from the values
     tolerance: Tolerance = field(default_factory=Tolerance)
 
-    def weights(self, op: Convolution, rng: Rng) -> np.ndarray:
+    def weights(self, op: AnyConvolution, rng: Rng) -> np.ndarray:
         low, high = self.values
         if isinstance(op.quant, Quant):
             centre, reach = op.quant.weight_zero_point, _safe_reach(op)
             low, high = np.clip(self.values, centre - reach, centre + reach)
         return _uniform(rng, op.weight_shape, op.weights_dtype, low, high)
 
-    def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
+    def bias(self, op: AnyConvolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
         return _uniform(rng, (op.filters,), op.bias_dtype, *(self.biases or self.values))
 
     def input(self, op: ImageOperator, rng: Rng, weights: np.ndarray | None) -> np.ndarray:
@@ -42,15 +42,15 @@ class Fill:
 class FloatFill(Fill):
     """Shrinks weights and bias by a power of two where sums would overshoot the activation's working range."""
 
-    def weights(self, op: Convolution, rng: Rng) -> np.ndarray:
+    def weights(self, op: AnyConvolution, rng: Rng) -> np.ndarray:
         return super().weights(op, rng) * self._shrink(op)
 
-    def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
+    def bias(self, op: AnyConvolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
         low, high = _working_range(op)
         out_of_reach = max(low, -high) > 1
         return super().bias(op, rng, weights) * self._shrink(op) + ((low + high) / 2 if out_of_reach else 0)
 
-    def _shrink(self, op: Convolution) -> float:
+    def _shrink(self, op: AnyConvolution) -> float:
         low, high = self.values
         typical_sum = op.reduction * (low + high) ** 2 / 4 + math.sqrt(op.reduction) * (high - low) ** 2 / 12
         room = max(float(np.ptp(_working_range(op))), 2**-6)
@@ -60,19 +60,19 @@ class FloatFill(Fill):
 class FittedFill(Fill):
     """Integers whose sums spread over the output's range, under the operator's own quantization."""
 
-    def weights(self, op: Convolution, rng: Rng) -> np.ndarray:
+    def weights(self, op: AnyConvolution, rng: Rng) -> np.ndarray:
         quant, _, spread = _goal(op)
         # A sum of n products of values within ±a and ±b deviates by a × b × √n / 3.
         products = 3 * spread / math.sqrt(op.reduction)
         reach = np.maximum(products / math.sqrt(np.median(products)), 1)
         reach = np.minimum(reach, _safe_reach(op) / 2) if isinstance(op.quant, Quant) else reach
-        shape = [-1 if axis == "O" else 1 for axis in op.weight_axes]
+        shape = [n if axis in "GO" and reach.size > 1 else 1 for axis, n in op.weight_extents.items()]
         low, high = _window(quant.weight_zero_point, reach.reshape(shape), op.weights_dtype)
         return rng.integers(low, high, tuple(op.weight_extents.values()), op.weights_dtype, True).reshape(
             op.weight_shape
         )
 
-    def bias(self, op: Convolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
+    def bias(self, op: AnyConvolution, rng: Rng, weights: np.ndarray) -> np.ndarray:
         quant, centre, spread = _goal(op)
         low, high, density = _input_window(op, weights)
         mean = ((low + high) / 2 - quant.input_zero_point) * density * _centred(op, weights).sum(0)
@@ -85,7 +85,7 @@ class FittedFill(Fill):
         if not isinstance(op, ActivatedImage):
             return super().input(op, rng, weights)
         quant, centre, spread = _goal(op)
-        if isinstance(op, Convolution):
+        if isinstance(op, AnyConvolution):
             assert weights is not None
             low, high, density = _input_window(op, weights)
             x = _uniform(rng, op.input_shape, op.dtype, low, high)
@@ -113,7 +113,7 @@ def positive(op: ImageOperator) -> Fill:
     """XNNPACK's floats, whose sums do not cancel and so can meet a relative tolerance."""
     if op.dtype == "float16":
         return FloatFill("positive", (0, 1), tolerance=Tolerance(relative=0.01, absolute=1e-4))
-    low, relative = (0.1, 1e-4) if isinstance(op, Convolution) else (0, 1e-6)
+    low, relative = (0.1, 1e-4) if isinstance(op, AnyConvolution) else (0, 1e-6)
     return FloatFill("positive", (low, 1), tolerance=Tolerance(relative))
 
 
@@ -132,7 +132,7 @@ def _uniform(rng: Rng, shape: tuple[int, ...], dtype: str, low: float, high: flo
     return rng.integers(int(max(low, limits.min)), int(min(high, limits.max)), shape, dtype, endpoint=True)
 
 
-def _safe_reach(op: Convolution) -> int:
+def _safe_reach(op: AnyConvolution) -> int:
     return max(_HEADROOM // (255 * op.reduction), 2)
 
 
@@ -159,12 +159,12 @@ def _window(centre: np.ndarray | int, reach: np.ndarray, dtype: str) -> tuple[np
     return low, high
 
 
-def _centred(op: Convolution, weights: np.ndarray) -> np.ndarray:
+def _centred(op: AnyConvolution, weights: np.ndarray) -> np.ndarray:
     """The weights less their zero point, with a column for each output channel."""
     return filters_last(op, weights).reshape(-1, op.filters).astype("float64") - _goal(op)[0].weight_zero_point
 
 
-def _input_window(op: Convolution, weights: np.ndarray) -> tuple[int, int, float]:
+def _input_window(op: AnyConvolution, weights: np.ndarray) -> tuple[int, int, float]:
     """The inputs' range, and the share of them to draw from it. The rest stay at the zero point."""
     quant, _, spread = _goal(op)
     norms = np.maximum(np.linalg.norm(_centred(op, weights), axis=0), 1)

@@ -6,7 +6,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tvmops.ops import Activation, Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, ImageOperator, Quant
+from tvmops.ops import (
+    Activation,
+    Conv2d,
+    ConvTranspose2d,
+    DepthwiseConv2d,
+    FixedPoint,
+    GlobalAvgPool,
+    Im2Col,
+    ImageOperator,
+    Quant,
+)
 from tvmops.ops.convolution.spec import WEIGHT_LAYOUTS
 from tvmops.ops.functions import UNARY
 from tvmops.ops.image import LAYOUTS
@@ -28,7 +38,7 @@ def random_tester(rng: Rng) -> Tester:
 
 def random_operator(rng: Rng) -> ImageOperator:
     """A small operator with every field drawn. The shapes that have their own algorithms are the likeliest."""
-    return _pick(rng, [_conv2d] * 6 + [_depthwise] * 2 + [_im2col, _pooling])(rng)
+    return _pick(rng, [_conv2d] * 6 + [_depthwise] * 2 + [_transposed, _im2col, _pooling])(rng)
 
 
 def _conv2d(rng: Rng) -> ImageOperator:
@@ -49,6 +59,23 @@ def _depthwise(rng: Rng) -> ImageOperator:
     return DepthwiseConv2d(**_convolution(rng, channels, channels * multiplier), multiplier=multiplier)
 
 
+def _transposed(rng: Rng) -> ImageOperator:
+    groups = _pick(rng, [1] * 5 + [2, _size(rng, 24)])
+    inputs, outputs = (groups * _size(rng, 48 // groups) for _ in range(2))
+    fields = _convolution(rng, inputs, outputs, fixed_point=False)
+    del fields["ceil_mode"]
+    stride = np.array(_pick(rng, [(2, 2), (2, 2), (_size(rng, 4), _size(rng, 4))]))
+    kernel = np.broadcast_to(_pick(rng, [stride, 2 * stride, 3, fields["kernel"]]), 2)
+    fields |= {"kernel": kernel, "stride": stride, "padding": "same"}
+    if rng.random() < 0.7:
+        # Even an input of one pixel keeps an output.
+        spare = (kernel - 1) * fields["dilation"]
+        before = rng.integers(spare + 1)
+        fields |= {"padding": [*before, *rng.integers(spare - before + 1)], "output_padding": rng.integers(stride)}
+    fields |= {"weight_layout": _pick(rng, [None, "IOHW", *WEIGHT_LAYOUTS]), "winograd": rng.random() < 0.8}
+    return ConvTranspose2d(**fields, out_channels=outputs, groups=groups)
+
+
 def _im2col(rng: Rng) -> ImageOperator:
     groups = _pick(rng, [1, 1, 2, 3, 4])
     fields = _image(rng, groups * _size(rng, 24)) | _window(rng) | _numbers(rng, 1)
@@ -61,8 +88,8 @@ def _pooling(rng: Rng) -> ImageOperator:
     return GlobalAvgPool(**fields, **_epilogue(rng, channels, fields))
 
 
-def _convolution(rng: Rng, inputs: int, outputs: int) -> Fields:
-    fields = _image(rng, inputs) | _window(rng) | _numbers(rng, 2 ** rng.uniform(-14, -2))
+def _convolution(rng: Rng, inputs: int, outputs: int, fixed_point: bool = True) -> Fields:
+    fields = _image(rng, inputs) | _window(rng) | _numbers(rng, 2 ** rng.uniform(-14, -2), fixed_point)
     if isinstance(fields["quant"], Quant):
         fields["weight_dtype"] = dtype = _pick(rng, [fields["dtype"], "int8"])
         scale = 2 ** rng.uniform(-2, 2, outputs if rng.random() < 0.5 else None)

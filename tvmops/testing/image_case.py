@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmops import reference
 from tvmops.errors import CheckError, InputError
-from tvmops.ops import ActivatedImage, Conv2d, Convolution, Im2Col, ImageOperator, Quant
+from tvmops.ops import ActivatedImage, AnyConvolution, Conv2d, Im2Col, ImageOperator, Quant
 from tvmops.schedules.config import Config
 from tvmops.testing import fills
 from tvmops.testing.calibration import Calibration
@@ -43,7 +43,7 @@ class ImageCase(Case):
         self.fill = fill or fills.default_fill(op)
         super().__init__(op, seed, weights, bias, self.fill.name)
         rng = np.random.default_rng(seed)
-        if isinstance(op, Convolution):
+        if isinstance(op, AnyConvolution):
             self._draw_parameters(op, rng, has_bias)
         elif weights is not None or bias is not None:
             raise InputError(f"{type(op).__name__} takes no weights or bias")
@@ -101,7 +101,7 @@ class ImageCase(Case):
         self.op.output.view(flat)[...] = outputs[0]
         return flat
 
-    def _draw_parameters(self, op: Convolution, rng: fills.Rng, has_bias: bool) -> None:
+    def _draw_parameters(self, op: AnyConvolution, rng: fills.Rng, has_bias: bool) -> None:
         if self.weights is None:
             self.weights = self.fill.weights(op, rng)
             if isinstance(op, Conv2d) and op.sparsity:
@@ -127,7 +127,7 @@ class ImageCase(Case):
         if isinstance(self.op, Im2Col):
             return "output[{0}, {1}, {2}, {3}] (image {0}, group {1}, row {2}, column {3})".format(*index)
         n, y, x, channel = index if self.op.output.layout == "NHWC" else (index[0], *index[2:], index[1])
-        group = f"group {channel // self.op.group_outputs}, " if isinstance(self.op, Convolution) else ""
+        group = f"group {channel // self.op.group_outputs}, " if isinstance(self.op, AnyConvolution) else ""
         return f"output{list(index)} (image {n}, pixel ({y}, {x}), {group}channel {channel})"
 
 

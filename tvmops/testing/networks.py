@@ -13,17 +13,16 @@ from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.reference import run_graph
 from tvmops.graph.tensors import Number, Port, Tensor
 from tvmops.library.compiler import compile_plans, model_request
-from tvmops.library.loadable import link_plan, temporary_library
 from tvmops.library.plan import Plan
 from tvmops.ops import View
 from tvmops.records.log import LogPath
 from tvmops.runtime.devices import Device
-from tvmops.runtime.loaded import LoadedNetwork, load_network
+from tvmops.runtime.loaded import LoadedNetwork, load_network, load_plan
 from tvmops.targets import Target
 from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.rig import Rig
 from tvmops.testing.tensor_case import random_array
-from tvmops.toolchain.compilers import Compiler, find_toolchain
+from tvmops.toolchain.compilers import Compiler
 
 # Nodes whose results do not fit in this are checked together with their readers.
 _TAP_BYTES = 512 << 20
@@ -72,12 +71,9 @@ def load_tapped(
         if buffer not in outputs and buffer.nbytes <= room:
             taps.append(Port("", Tensor(buffer, View.dense((buffer.size,), buffer.dtype)), Number(buffer.dtype)))
             room -= buffer.nbytes
-    plan = dataclasses.replace(plan, taps=tuple(taps))
-    with (
-        temporary_library(link_plan(plan, find_toolchain(plan.target.arch, cc))) as library,
-        device.load(library, None, None, threads, guard) as kernel,
-    ):
-        yield TappedNetwork(plan, LoadedNetwork(plan.inputs, plan.outputs, kernel))
+    plan = dataclasses.replace(plan, taps=tuple(taps), other_shapes=())
+    with load_plan(plan, device, threads, cc, guard) as loaded:
+        yield TappedNetwork(plan, loaded)
 
 
 def tapped_on(

@@ -9,8 +9,9 @@ import numpy as np
 from tvmops.errors import InputError
 from tvmops.ops import (
     ActivatedImage,
+    AnyConvolution,
     Conv2d,
-    Convolution,
+    ConvTranspose2d,
     DepthwiseConv2d,
     GlobalAvgPool,
     Im2Col,
@@ -75,7 +76,7 @@ class Tester:
             raise InputError(f"a {type(self).__name__} draws its own inputs, to fit its tolerances")
         if (self.qmin, self.qmax) != (0, 255) and (not isinstance(self.op, ActivatedImage) or self.op.activation):
             raise InputError(f"qmin and qmax derive a clamp, which {self.op} has no room for")
-        if self.derive_scales and not (isinstance(self.op, Convolution) and isinstance(self.op.quant, Quant)):
+        if self.derive_scales and not (isinstance(self.op, AnyConvolution) and isinstance(self.op.quant, Quant)):
             raise InputError(f"derive_scales needs a convolution under Quant, not {self.op}")
 
     def test(
@@ -157,6 +158,12 @@ class ConvolutionTester(Tester):
     accepts = (Conv2d, DepthwiseConv2d)
 
 
+class ConvTransposeTester(Tester):
+    """The data and tolerances of `ConvolutionTester`, for a transposed convolution."""
+
+    accepts = (ConvTranspose2d,)
+
+
 class DirectConvolutionTester(Tester):
     """Arm Compute Library's direct convolution tests, which include fixed point."""
 
@@ -211,7 +218,14 @@ def refuse_kernel_options(kernel: object, **options: object) -> None:
 
 def tester_for(op: Operator, **options: Any) -> Tester:
     """The usual tester of an operator. `options` are those of `Tester`."""
-    for kind in (DepthwiseTester, ConvolutionTester, Im2ColTester, GlobalAvgPoolTester, LayerTester):
+    for kind in (
+        DepthwiseTester,
+        ConvolutionTester,
+        ConvTransposeTester,
+        Im2ColTester,
+        GlobalAvgPoolTester,
+        LayerTester,
+    ):
         if isinstance(op, kind.accepts):
             return kind(op, **options)
     raise refuse("op", op, "an operator, such as a Conv2d, DepthwiseConv2d, Im2Col, GlobalAvgPool or Custom")

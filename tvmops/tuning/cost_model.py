@@ -14,7 +14,7 @@ import numpy as np
 
 from tvmops import schedules, targets
 from tvmops.errors import InputError
-from tvmops.ops import Convolution, ImageOperator, Operator
+from tvmops.ops import AnyConvolution, ImageOperator, Operator
 from tvmops.records import Record
 from tvmops.schedules import Config
 from tvmops.targets import Target
@@ -37,7 +37,7 @@ def describe(op: Operator, target: Target, threads: int, configs: Iterable[Confi
     layer |= {"layer.bytes": op.traffic, f"layer.{op.inputs[0].dtype}": 1, f"layer.{op.kind}": 1}
     if isinstance(op, ImageOperator):
         layer |= {"layer.pixels": op.output.pixels, "layer.channels": op.output.channels, f"layer.{op.layout}": 1}
-    if isinstance(op, Convolution):
+    if isinstance(op, AnyConvolution):
         layer |= {"layer.reduction": op.reduction, "layer.stride": op.stride[1]}
     return [layer | schedules.features(op, target, config, threads) for config in configs]
 

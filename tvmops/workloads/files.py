@@ -15,7 +15,7 @@ from tvmops.ops.fields import choice, integer, refuse
 SUFFIXES = (".toml", ".json")
 MAX_BYTES = 16 << 20
 MAX_LAYERS = 10_000
-_OPERATORS = ("Conv2d", "DepthwiseConv2d", "Im2Col", "GlobalAvgPool")
+_OPERATORS = ("Conv2d", "ConvTranspose2d", "DepthwiseConv2d", "Im2Col", "GlobalAvgPool")
 _OWN_FIELDS = ("name", "repeats", "op")
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tvmops.ops import Convolution, FixedPoint, ImageOperator, Quant
+from tvmops.ops import AnyConvolution, FixedPoint, ImageOperator, Quant
 
 
 def in_layout(op: ImageOperator, layout: str) -> ImageOperator:
@@ -16,7 +16,7 @@ def in_dtype(op: ImageOperator, dtype: str) -> ImageOperator:
     """An operator that changes to an integer dtype gets typical quantization parameters."""
     if dtype == op.dtype:
         return op
-    weights = {"weight_dtype": None} if isinstance(op, Convolution) else {}
+    weights = {"weight_dtype": None} if isinstance(op, AnyConvolution) else {}
     return op.replace(dtype=dtype, quant=_typical_quant(op, dtype), **weights)
 
 
@@ -28,7 +28,7 @@ def _typical_quant(op: ImageOperator, dtype: str) -> Quant | FixedPoint | None:
     # As after ReLU6, the output's range is 0 to 6.
     scale, lowest = 6 / 255, int(np.iinfo(dtype).min)
     quant = Quant(input_scale=scale, input_zero_point=lowest + 127, output_scale=scale, output_zero_point=lowest)
-    if not isinstance(op, Convolution):
+    if not isinstance(op, AnyConvolution):
         return quant.replace(output_zero_point=quant.input_zero_point)
     # A product of full-range values deviates by about 74², so this spreads the outputs over their range.
     return quant.replace(weight_scale=0.016 / math.sqrt(op.reduction), weight_zero_point=lowest + 128)

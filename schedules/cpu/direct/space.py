@@ -44,6 +44,7 @@ class PixelBlocks(NamedTuple):
 class DirectSpace(ChannelSpace):
     algorithm = "direct"
     version = 1
+    packing_knobs = ("vectors",)
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:

@@ -93,6 +93,7 @@ class TileAxis(NamedTuple):
 
 class WinogradSpace(ChannelSpace):
     algorithm = "winograd"
+    packing_knobs = ("height", "width", "vectors")
     version = 1
 
     @classmethod

@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import ActivatedImage, Convolution, ImageOperator, Quant
+from tvmops.ops import ActivatedImage, AnyConvolution, Convolution, GlobalAvgPool, ImageOperator, Quant
+from tvmops.reference.windows import filters_last
 from tvmops.tuning.timing import time_calls
 
 
@@ -48,10 +49,10 @@ class Rival(ABC):
         return call_seconds
 
 
-def clamped_operator(op: ImageOperator) -> ActivatedImage:
-    """Refuses what no rival has as a single layer."""
-    if not isinstance(op, ActivatedImage):
-        raise Declined(f"no {op.kind}")
+def clamped_operator(op: ImageOperator, *also: type[ActivatedImage]) -> ActivatedImage:
+    """Refuses what a rival lacks as a single layer. All have convolutions and pooling, and some `also` others."""
+    if not isinstance(op, ActivatedImage) or not isinstance(op, (Convolution, GlobalAvgPool, *also)):
+        raise Declined(f"no {op.kind} layers")
     if op.dtype != "float32" and not isinstance(op.quant, Quant):
         raise Declined(f"no {'fixed point' if op.quant else op.dtype}")
     if op.activation and op.activation.bounds is None:
@@ -67,10 +68,10 @@ def transposed(array: np.ndarray, axes: str, wanted: str) -> np.ndarray:
     return np.ascontiguousarray(array.transpose([axes.index(axis) for axis in wanted]))
 
 
-def weights_as(op: Convolution, weights: np.ndarray | None, axes: str) -> np.ndarray:
+def weights_as(op: AnyConvolution, weights: np.ndarray | None, axes: str) -> np.ndarray:
     assert weights is not None
-    return transposed(weights.reshape(tuple(op.weight_extents.values())), op.weight_axes, axes)
+    return transposed(filters_last(op, weights), "HWIO", axes)
 
 
-def bias_or_zeros(op: Convolution, bias: np.ndarray | None) -> np.ndarray:
+def bias_or_zeros(op: AnyConvolution, bias: np.ndarray | None) -> np.ndarray:
     return np.zeros(op.filters, op.bias_dtype) if bias is None else np.ascontiguousarray(bias, op.bias_dtype)

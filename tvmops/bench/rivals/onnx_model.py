@@ -7,7 +7,8 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from tvmops.bench.rivals.base import Problem, bias_or_zeros, clamped_operator, real_bounds, transposed, weights_as
-from tvmops.ops import Convolution, Quant
+from tvmops.ops import Convolution, ConvTranspose2d, Quant
+from tvmops.ops.transposed.spec import padding_fields
 
 # The 8-bit activations that the runtimes are fastest with. Their weights are int8.
 _BYTE = "uint8" if platform.machine() == "x86_64" else "int8"
@@ -17,7 +18,7 @@ class OnnxLayer:
     """A serialized `model` from "x" to "y", and its input `x`."""
 
     def __init__(self, problem: Problem) -> None:
-        self._op = op = clamped_operator(problem.op)
+        self._op = op = clamped_operator(problem.op, *[ConvTranspose2d] * problem.op.is_float)
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}
         self.x = transposed(problem.x, op.layout, "NCHW")
@@ -49,6 +50,14 @@ class OnnxLayer:
         if isinstance(op, Convolution):
             weights, bias = weights_as(op, problem.weights, "OIHW"), bias_or_zeros(op, problem.bias)
             y = self._node("Conv", "x", weights, bias, **_geometry(op))
+        elif isinstance(op, ConvTranspose2d):
+            by_group = weights_as(op, problem.weights, "OIHW").reshape(op.groups, op.group_outputs, -1, *op.kernel)
+            weights, cuts = (
+                by_group.swapaxes(1, 2).reshape(-1, op.group_outputs, *op.kernel),
+                padding_fields(*op.spreads),
+            )
+            fields = {"strides": op.stride, "dilations": op.dilation, "group": op.groups, "pads": cuts.pop("padding")}
+            y = self._node("ConvTranspose", "x", weights, bias_or_zeros(op, problem.bias), **fields | cuts)
         else:
             y = self._node("GlobalAveragePool", "x")
         if real_bounds(op) == (0, np.inf):

@@ -10,7 +10,7 @@ from tvmops.bench.rivals.base import Declined, Problem, Rival
 from tvmops.bench.rivals.onnx_model import OnnxLayer
 from tvmops.bench.rivals.quiet import import_onnxruntime
 
-_LAYER_EVENT = re.compile(r'"dur" *: *(\d+),.*"op_name" *: *"\w*(?:Conv|Pool)"')
+_LAYER_EVENT = re.compile(r'"dur" *: *(\d+),.*"op_name" *: *"\w*(?:Conv|ConvTranspose|Pool)"')
 # Each run adds kilobytes to the profile.
 _MAX_REPEATS = 50
 

@@ -8,7 +8,7 @@ from tvmops.bench.rivals.base import Declined, Problem, Rival
 from tvmops.bench.rivals.onnx_model import OnnxLayer
 from tvmops.bench.rivals.quiet import import_openvino
 
-_LAYER_NODE = re.compile("Convolution|Pool|Reduce|MatMul|FullyConnected")
+_LAYER_NODE = re.compile("Convolution|Deconvolution|Pool|Reduce|MatMul|FullyConnected")
 
 
 class OpenVinoLayer(Rival):

@@ -44,14 +44,8 @@ def _on_integers(kind: str, sides: Sequence[int], result: int, bias: int | None,
 
 
 def _convolution(node: OnnxNode) -> Value:
-    filters = constant_of(node.operand(1), "weights")
-    x, kernel = windows.image(node.builder, node.x), filters.shape[2:]
-    if tuple(node.attributes.get("kernel_shape", kernel)) != kernel:
-        raise Unsupported(f"a kernel_shape other than that of its weights, {kernel}")
-    if x.shape[3] != filters.shape[1] * node.attributes.get("group", 1):
-        raise Unsupported(f"weights of shape {filters.shape} on {x.shape[3]} channels")
-    filters = (filters.with_axes(2) if len(kernel) == 1 else filters).transposed(0, 2, 3, 1)
-    window, _ = windows.window(node.attributes, x, kernel)
+    x = windows.image(node.builder, node.x)
+    filters, window = windows.convolution(node.attributes, x, node.constant(1, "weights"))
     y = node.builder.convolve(x, filters, node.optional_constant(2, "biases"), node.result, **window)
     return windows.restored(node.builder, y, node.x)
 

@@ -6,7 +6,7 @@ from typing import Any
 from tvmops.frontends.builder import Builder
 from tvmops.frontends.source_node import Attributes
 from tvmops.frontends.transposed import TransposedAxis
-from tvmops.frontends.values import Unsupported, Value
+from tvmops.frontends.values import Constant, Unsupported, Value
 from tvmops.ops.fields import integer
 from tvmops.ops.geometry import sweep
 
@@ -63,6 +63,17 @@ def window(attributes: Attributes, x: Value, kernel: Sequence[int]) -> tuple[dic
     (top, bottom, lowest), (left, right, rightmost) = sides
     fields = {"kernel": kernel, "stride": strides, "dilation": dilations, "padding": (top, left, lowest, rightmost)}
     return fields, (top, left, bottom, right)
+
+
+def convolution(attributes: Attributes, x: Value, filters: Constant) -> tuple[Constant, dict[str, Any]]:
+    """The weights as OHWI, and the fields of the window."""
+    kernel = filters.shape[2:]
+    if tuple(attributes.get("kernel_shape", kernel)) != kernel:
+        raise Unsupported(f"a kernel_shape other than that of its weights, {kernel}")
+    if x.shape[3] != filters.shape[1] * attributes.get("group", 1):
+        raise Unsupported(f"weights of shape {filters.shape} on {x.shape[3]} channels")
+    filters = (filters.with_axes(2) if len(kernel) == 1 else filters).transposed(0, 2, 3, 1)
+    return filters, window(attributes, x, kernel)[0]
 
 
 def transposed_axes(attributes: Attributes, x: Value, kernel: Sequence[int]) -> list[TransposedAxis]:

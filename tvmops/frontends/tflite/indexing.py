@@ -12,6 +12,7 @@ from tvmops.frontends.indexing import (
     tile,
     unstack,
 )
+from tvmops.frontends.tflite.dilation import BLOCKS_FIRST, as_dilated
 from tvmops.frontends.tflite.node import Handler, TfliteNode
 from tvmops.frontends.values import Value
 from tvmops.ops.fields import axis_of, integer
@@ -90,11 +91,13 @@ def _space_to_batch(node: TfliteNode) -> Value:
     x = node.builder.pad(x, [(0, 0), *amounts, (0, 0)], x.number.zero_point)
     batch, rows, columns, channels = x.shape[0], x.shape[1] // down, x.shape[2] // across, x.shape[3]
     split = batch, rows, down, columns, across, channels
-    return _like_input(node, rearranged(node.builder, x, split, (2, 4, 0, 1, 3, 5), (-1, rows, columns, channels)))
+    return _like_input(node, rearranged(node.builder, x, split, BLOCKS_FIRST, (-1, rows, columns, channels)))
 
 
 def _batch_to_space(node: TfliteNode) -> Value:
     x, (down, across), amounts = _as_image(node)
+    if dilated := as_dilated(node.builder, x, (down, across), amounts):
+        return _like_input(node, dilated)
     _, rows, columns, channels = x.shape
     split, joined = (down, across, -1, rows, columns, channels), (-1, rows * down, columns * across, channels)
     y = rearranged(node.builder, x, split, (2, 3, 0, 4, 1, 5), joined)

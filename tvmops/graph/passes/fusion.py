@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmops.graph.nodes import EpilogueStep, Graph, Node
 from tvmops.graph.tensors import Buffer, Tensor
-from tvmops.ops import Activated, Convolution, Quant
+from tvmops.ops import Activated, AnyConvolution, Quant
 from tvmops.ops.elementwise.spec import Activate, Binary, Elementwise, Lookup, Map, codes
 from tvmops.ops.movement.spec import Transpose
 
@@ -66,7 +66,7 @@ def _with_activation(producer: Activated, op: Elementwise) -> Activated | None:
 def _into_weights(producer: Node, step: EpilogueStep) -> Node | None:
     """A float convolution takes a constant for each channel, as in batch normalization, into its weights and bias."""
     conv, op, operands = producer.op, step.op, [x for x in step.inputs if x is not None]
-    if not (isinstance(conv, Convolution) and isinstance(op, Binary) and op.is_float and operands):
+    if not (isinstance(conv, AnyConvolution) and isinstance(op, Binary) and op.is_float and operands):
         return None
     data, axis = operands[0].data, conv.output.layout.index("C")
     if data is None or conv.activation or producer.epilogue:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tvmops.ops import Convolution, FixedPoint, Quant
+from tvmops.ops import AnyConvolution, Convolution, FixedPoint, Quant
 from tvmops.ops.convolution.spec import Conv2d, DepthwiseConv2d
 from tvmops.reference import banded_sums, from_sums, implementation
 from tvmops.reference.windows import Tap, bands, filters_last, taps
@@ -23,7 +23,7 @@ def convolve(
         add_taps, filters = _add_saturating, filters.astype("int64")
     else:
         # float64 holds every sum of 8-bit products exactly, so integers can use BLAS too.
-        add_taps, filters = _add_products, filters.astype("float64", order="C")
+        add_taps, filters = add_products, filters.astype("float64", order="C")
         filters -= op.quant.weight_zero_point if op.quant else 0
     batch, height, width = op.output[:3]
     for rows in bands(height, batch * height * width * max(op.filters, op.input.channels)):
@@ -34,7 +34,7 @@ def convolve(
         yield rows, sums if op.is_float else sums.astype("int64")
 
 
-def _add_products(op: Convolution, sums: np.ndarray, x: np.ndarray, filters: np.ndarray, window: list[Tap]) -> None:
+def add_products(op: AnyConvolution, sums: np.ndarray, x: np.ndarray, filters: np.ndarray, window: list[Tap]) -> None:
     for tap in window:
         pixels = x[tap.inputs].astype("float64", order="C")
         if isinstance(op.quant, Quant):

@@ -11,8 +11,8 @@ import numpy as np
 from tvmops.errors import InputError
 from tvmops.ops.base import Operator, operator
 from tvmops.ops.fields import boolean, choice, dtype_choice, integer, parsed, real, refuse
-from tvmops.ops.geometry import Image
-from tvmops.ops.image import LAYOUTS, ActivatedImage, Windowed
+from tvmops.ops.geometry import Extent, Image
+from tvmops.ops.image import LAYOUTS, ActivatedImage, Windowed, WithKernel
 from tvmops.ops.quantization import Quant
 from tvmops.ops.typed import DTYPES
 from tvmops.ops.views import View, check_size
@@ -29,8 +29,8 @@ def _share(name: str, value: Any) -> float:
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
-class Convolution(Windowed, ActivatedImage):
-    """What `Conv2d` and `DepthwiseConv2d` share. Output channel k belongs to group k // group_outputs."""
+class AnyConvolution(WithKernel, ActivatedImage):
+    """What ordinary and transposed convolutions share. Output channel k belongs to group k // group_outputs."""
 
     is_tuned_in_models = True
 
@@ -73,7 +73,7 @@ class Convolution(Windowed, ActivatedImage):
 
     @cached_property
     def reduction(self) -> int:
-        """Products that are summed into one output."""
+        """The weights of one output channel. An ordinary convolution sums as many products into each output."""
         return self.group_inputs * math.prod(self.kernel)
 
     @property
@@ -90,6 +90,11 @@ class Convolution(Windowed, ActivatedImage):
     @property
     def weight_shape(self) -> tuple[int, ...]:
         return tuple(self.weight_extents.values())
+
+    def weight_index(self, k: Extent, ky: Extent, kx: Extent, c: Extent) -> tuple[Extent, ...]:
+        """Where `weight_shape` has a tap of output channel `k`, for input `c` of its group."""
+        position = {"O": k, "H": ky, "W": kx, "I": c}
+        return tuple(position[axis] for axis in self.weight_axes)
 
     @property
     def weights_dtype(self) -> str:
@@ -113,10 +118,24 @@ class Convolution(Windowed, ActivatedImage):
     def _weight_centre(self) -> int:
         return 128 if self.weights_dtype == "uint8" else 0
 
-    def output_for(self, image: Image) -> Image:
-        rows, columns = self.sweeps_for(image)
+    def _output_of(self, batch: Extent, height: Extent, width: Extent) -> Image:
         layout, stride = self.output_layout or self.layout, self.output_channel_stride or self.filters
-        return Image(image.batch, rows.outputs, columns.outputs, self.filters, layout, stride)
+        return Image(batch, height, width, self.filters, layout, stride)
+
+    def _tuning_changes(self) -> dict[str, Any]:
+        changes = super()._tuning_changes()
+        if isinstance(self.quant, Quant):
+            zero_point = self._weight_centre - (not self.has_centred_weights)
+            changes["quant"] = changes["quant"].replace(weight_zero_point=zero_point)
+        return changes
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Convolution(AnyConvolution, Windowed):
+    """What `Conv2d` and `DepthwiseConv2d` share."""
+
+    def output_for(self, image: Image) -> Image:
+        return self._output_of(image.batch, *(axis.outputs for axis in self.sweeps_for(image)))
 
     @property
     def kind(self) -> str:
@@ -143,27 +162,15 @@ class Convolution(Windowed, ActivatedImage):
         )
         return (read + math.prod(self.output_shape)) * np.dtype(self.dtype).itemsize
 
-    def _tuning_changes(self) -> dict[str, Any]:
-        changes = super()._tuning_changes()
-        if isinstance(self.quant, Quant):
-            zero_point = self._weight_centre - (not self.has_centred_weights)
-            changes["quant"] = changes["quant"].replace(weight_zero_point=zero_point)
-        return changes
 
-
-@operator
-class Conv2d(Convolution):
-    """Convolution with any kernel, stride, dilation, padding and groups.
-
-    Weights are OHWI for NHWC and OIHW for NCHW, unless `weight_layout` says otherwise. `winograd=False` keeps
-    float kernels to the direct sum. `sparsity` is the share of zero weights to tune for.
-    """
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class WithGroups(AnyConvolution):
+    """What `Conv2d` and `ConvTranspose2d` share. `winograd=False` keeps float kernels to the direct sum."""
 
     out_channels: int = parsed(integer(1))
     groups: int = parsed(integer(1), 1)
     weight_layout: str | None = parsed(choice(*WEIGHT_LAYOUTS), None)
     winograd: bool = parsed(boolean, True)
-    sparsity: float = parsed(_share, 0.0)
 
     def _check(self) -> None:
         if self.input.channels % self.groups or self.out_channels % self.groups:
@@ -178,6 +185,17 @@ class Conv2d(Convolution):
     @property
     def group_count(self) -> int:
         return self.groups
+
+
+@operator
+class Conv2d(WithGroups, Convolution):
+    """Convolution with any kernel, stride, dilation, padding and groups.
+
+    Weights are OHWI for NHWC and OIHW for NCHW, unless `weight_layout` says otherwise. `winograd=False` keeps
+    float kernels to the direct sum. `sparsity` is the share of zero weights to tune for.
+    """
+
+    sparsity: float = parsed(_share, 0.0)
 
     @property
     def weight_axes(self) -> str:
@@ -219,6 +237,9 @@ class DepthwiseConv2d(Convolution):
     def weight_shape(self) -> tuple[int, ...]:
         return (*self.kernel, self.filters)
 
+    def weight_index(self, k: Extent, ky: Extent, kx: Extent, c: Extent) -> tuple[Extent, ...]:
+        return ky, kx, k
+
     @property
     def kind(self) -> str:
         return "depthwise"
@@ -226,4 +247,4 @@ class DepthwiseConv2d(Convolution):
 
 def without_winograd(op: AnyOperator) -> AnyOperator:
     """Integer layers keep it, since it is exact there."""
-    return op.replace(winograd=False) if isinstance(op, Conv2d) and op.is_float else op
+    return op.replace(winograd=False) if isinstance(op, WithGroups) and op.is_float else op

@@ -1,7 +1,7 @@
 """The `precommit` and `nightly` suites. Listing one draws no data and compiles nothing."""
 
 from tvmops.ops.fields import choice, integer
-from tvmops.testing.suites import combinations, convolution, depthwise, direct, im2col, pooling
+from tvmops.testing.suites import combinations, convolution, depthwise, direct, im2col, pooling, transposed
 from tvmops.testing.suites.cover import cover
 from tvmops.testing.testers import Tester
 
@@ -12,6 +12,7 @@ _PARTS = {
     "convolution": convolution.cases,
     "direct": direct.cases,
     "depthwise": depthwise.cases,
+    "transposed": transposed.cases,
     "im2col": im2col.cases,
     "pooling": pooling.cases,
     "combinations": combinations.cases,

@@ -62,6 +62,13 @@ TVMOPS_API int tvmops_reshape(tvmops_handle *handle, int batch, int height, int 
   return status ? status : tvmops_adopt(handle, &layout);
 }
 
+TVMOPS_API int tvmops_choose_shape(const tvmops_plan *plan, tvmops_handle *handle, int shape) {
+  if (!handle) return TVMOPS_BAD_ARGUMENT;
+  if (!(plan = tvmops_shape(tvmops_select(plan), shape))) return TVMOPS_BAD_SHAPE;
+  handle->layout.plan = plan;
+  return TVMOPS_OK;
+}
+
 TVMOPS_API int tvmops_run(tvmops_handle *handle, char *const *tensors) {
   if (!handle) return TVMOPS_BAD_ARGUMENT;
   tvmops_context context = {

@@ -44,6 +44,7 @@ typedef struct __attribute__((aligned(TVMOPS_APART))) {
   int32_t batch, height, width, threads;
   tvmops_parallel_for *parallel_for;
   void *pool;
+  int64_t (*nanoseconds)(void);
 } tvmops_job;
 
 /* What depends on the shape. Only a resizable plan sets the first three, for its one input and one output. */
@@ -58,7 +59,8 @@ typedef struct {
 
 /* An operator or a network, compiled for one target. library/plan.py describes it. */
 typedef struct tvmops_plan {
-  const struct tvmops_plan *fallback; /* the same for a lesser CPU, or NULL */
+  const struct tvmops_plan *fallback;   /* the same for a lesser CPU, or NULL */
+  const struct tvmops_plan *next_shape; /* the same network for other inputs, in the same memory, or NULL */
   unsigned features;
   int resizable;
   int32_t shape[3];        /* the batch, height and width that it was made for */

@@ -9,6 +9,7 @@ typedef struct {
   tvmops_parallel_for *parallel_for;
   void *pool;
   int batch, height, width;
+  int shape; /* only a library with several has this */
 } tvmops_context;
 
 typedef struct {
@@ -62,6 +63,12 @@ static int tvmops_lay_out(const tvmops_plan *plan, int batch, int height, int wi
   return TVMOPS_OK;
 }
 
+/* Of a network's shapes, counted from that of `plan`. NULL if there is no such one. */
+static const tvmops_plan *tvmops_shape(const tvmops_plan *plan, int shape) {
+  for (; plan && shape > 0; shape--) plan = plan->next_shape;
+  return shape ? NULL : plan;
+}
+
 static size_t tvmops_port_bytes(const tvmops_layout *layout, int index) {
   const tvmops_port *port = &layout->plan->ports[index];
   return (layout->plan->resizable ? (size_t)layout->extents.elements[index] : port->elements) * port->element_bytes;
@@ -89,6 +96,7 @@ static void tvmops_start(const tvmops_layout *layout, tvmops_job *job) {
   job->scratch_stride = layout->scratch_stride;
   job->batch = layout->batch, job->height = layout->height, job->width = layout->width;
   job->threads = layout->threads;
+  job->nanoseconds = tvmops_nanoseconds;
   layout->plan->run(job);
 }
 
@@ -143,6 +151,7 @@ TVMOPS_API int tvmops_execute(const tvmops_plan *plan, const tvmops_context *con
   int threads = context->parallel_for ? context->threads : 1;
   int status = tvmops_lay_out(plan, context->batch, context->height, context->width, threads, &layout);
   if (status) return status;
+  if (layout.plan->next_shape && !(layout.plan = tvmops_shape(layout.plan, context->shape))) return TVMOPS_BAD_SHAPE;
   if (!tvmops_is_aligned(context->packed, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
   if (layout.workspace_bytes && !tvmops_is_aligned(context->workspace, TVMOPS_ALIGNMENT)) return TVMOPS_BAD_ARGUMENT;
   if (context->workspace_bytes < layout.workspace_bytes) return TVMOPS_OUT_OF_MEMORY;
