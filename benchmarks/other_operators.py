@@ -12,6 +12,7 @@ import timeit
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from tvmops import load_model
@@ -66,6 +67,8 @@ def in_litert(model, _inputs):
             cut = Cut(*(tuple(dict.fromkeys(map(names.get, side))) for side in (sources, node["outputs"])))
             alone = Interpreter(model_content=cut_content(content, cut), num_threads=1)
             alone.allocate_tensors()
+            for port in alone.get_input_details():
+                alone.set_tensor(port["index"], np.ones(port["shape"], port["dtype"]) * (port["dtype"] != np.int32))
             yield node["op_name"], min(timeit.repeat(alone.invoke, number=3, repeat=10)) / 3
 
 

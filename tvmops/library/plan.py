@@ -30,7 +30,8 @@ class Plan:
     caller's), "packed", "shared" (the arena of all inner tensors) and "scratch".
 
     `taps` are inner buffers that are copied out as further outputs, for checks. They change nothing else.
-    With a `clock`, the last output has the time in nanoseconds before the first node and after each.
+    With a `clock`, the network runs twice. The last output has the second run's time in nanoseconds, before the first
+    node and after each.
     `other_shapes` are the same network for other inputs. All have one packed region, and one size of workspace.
     """
 
@@ -140,7 +141,7 @@ class _Binder:
                         Launch(COPY, (Pointer("port", 0, index), self._start(tap.buffer)), tap.buffer.nbytes)
                     )
         scratch_bytes = max(int(compiled.variants[0].scratch_bytes) for compiled in plan.nodes)
-        return [Variant(1, tuple(launches), arena_bytes, scratch_bytes)]
+        return [Variant(1, tuple(launches) * (2 if plan.clock else 1), arena_bytes, scratch_bytes)]
 
     def _packed(self, compiled: CompiledNode, bases: Mapping[tuple[str, int], Pointer]) -> Pointer:
         """Nodes that would pack the same bytes share them, as the steps of a recurrent layer do."""
