@@ -51,6 +51,8 @@ class ChannelSpace(CpuSpace):
         """The chunks worth trying for a run of so many words."""
         if self.spans_groups:
             return [words if words <= self.target.isa.lanes else 1]
+        if self.format.adds_pairs:
+            return [min(words, 4)]
         if self.by_lane:
             # One load's worth. Armv7 multiplies by the lanes of half a register.
             load_bytes = 8 if self.target.arch == "armv7" else 16
@@ -66,6 +68,9 @@ class ChannelSpace(CpuSpace):
             return spare_registers(
                 self.format, self.target, 1, pixels * vectors, max(self.target.isa.registers - 16, 4)
             )
+        if self.format.adds_pairs and self.target.arch == "aarch64":
+            # LLVM keeps all four turns of each pixel's operands.
+            return spare_registers(self.format, self.target, pixels, vectors, 2 * pixels + 1)
         held = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2) if self.by_lane else None
         return spare_registers(self.format, self.target, pixels, vectors, held)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmops.ops import Convolution, FixedPoint, Image, Sweep
+from tvmops.ops.convolution.spec import HALF_TERMS
 from tvmops.ops.geometry import Extent
 from tvmops.schedules.tile import formats
 from tvmops.schedules.tile.formats import Format
@@ -34,6 +35,11 @@ def format_for(op: Convolution, target: Target, lanewise: bool, any_weights: boo
     return word_format(target)
 
 
+def sums_in_halves(op: Convolution, target: Target) -> bool:
+    """A partial sum takes at least eight channels from each tap of a row, which limits the kernel's width."""
+    return op.accumulate == "float16" and "fullfp16" in target.isa.features and 8 * op.kernel[1] <= HALF_TERMS
+
+
 def crossed_if_faster(format: Format, op: Convolution, target: Target, run_length: int, runs: int) -> Format:
     """Crossing adds work for each input and for each sum, which only many filters and long sums repay."""
     is_long = run_length >= 16 and run_length * runs >= 80
@@ -53,6 +59,8 @@ def largest_weight(op: Convolution) -> int:
 def lanes_of(format: Format, target: Target) -> int:
     """Sums that one vector of weights serves. Armv7 widens from half a register."""
     if format == formats.WIDENING and target.arch == "armv7":
+        return target.isa.lanes
+    if format == formats.BYTE_PAIRS:
         return target.isa.lanes
     return target.isa.vector_bytes // min(format.operand_bytes * format.depth, 4)
 
@@ -96,6 +104,7 @@ def product_amounts(format: Format, target: Target, steps: float, sums: int, loa
     return {
         "products": steps * products,
         "crossed" if format.is_crossed else "additions": steps * products * additions,
+        **({"widening": steps * products} if format == formats.WIDENING and "neon" in target.isa.features else {}),
         "loads": steps * loads,
         "stalls": steps * (max(products, loads, in_flight) - products),
         "tight": steps * max(in_flight + 2 - products, 0) * (in_flight > 0),

@@ -8,7 +8,7 @@ from typing import Any
 from tvm import te
 
 from tvmops.definition import define_all
-from tvmops.definition.graphs import mapped
+from tvmops.definition.graphs import as_float, mapped
 from tvmops.definition.primitives import TeTensor
 from tvmops.ops import AnyConvolution, Quant, View
 from tvmops.ops.elementwise.definition import apply
@@ -46,10 +46,12 @@ def formulas_and_storage(program: Program) -> tuple[list[Formula], Storage]:
         storage[tensor := te.placeholder(stored.view.shape, stored.view.dtype, stored.tensor.op.name)] = stored
         return tensor
 
-    outputs = define_all(program.op, *map(placeholder, [*program.inputs, *_packed_parameters(program)]))
+    arguments = zip([*program.inputs, *_packed_parameters(program)], program.op.arguments.values(), strict=True)
+    outputs = define_all(program.op, *(as_float(placeholder(stored), view.dtype) for stored, view in arguments))
     for op, operands in program.epilogue:
         outputs = [mapped(partial(apply, op), [placeholder(x) if x else outputs[0] for x in operands])]
     # Each output gets a tensor of its own, which nothing else reads.
+    outputs = [as_float(y, stored.view.dtype) for y, stored in zip(outputs, program.outputs, strict=True)]
     outputs = [mapped(lambda value: value, [output]) for output in outputs]
     for output, stored in zip(outputs, program.outputs, strict=True):
         storage[output] = stored

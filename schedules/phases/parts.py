@@ -96,6 +96,7 @@ def _convolution(op: ConvTranspose2d, rows: Phases, columns: Phases) -> Conv2d:
         quant=quant,
         weight_dtype=op.weight_dtype,
         winograd=op.winograd,
+        accumulate=op.accumulate,
         out_channels=count * op.filters,
         kernel=(rows.taps or 1, columns.taps or 1),
         dilation=(rows.dilation, columns.dilation),

@@ -6,10 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from tvm import tirx
 
-from tvmops.definition.primitives import Expr, bits_as, bits_of, cast, constant, dot, saturating_add, widening_product
+from tvmops.definition.primitives import (
+    Expr,
+    at_least,
+    at_most,
+    bits_as,
+    bits_of,
+    cast,
+    constant,
+    dot,
+    saturating_add,
+    widening_product,
+)
 from tvmops.definition.results import activate, fixed_point_product, requantizer
 from tvmops.ops import Convolution, FixedPoint, Quant
-from tvmops.schedules.tile.formats import FLOAT, Format
+from tvmops.schedules.tile.formats import FLOAT, HALF, Format
 
 # Gives the int32 values that `Arithmetic.parameters` made for one output channel.
 Parameters = Callable[[int], Expr]
@@ -41,6 +52,7 @@ class Arithmetic:
 
     # Whether sums need the plain sum of their inputs too, which is then computed as one more filter, of ones.
     needs_input_sums = False
+    parameter_dtype = "int32"
 
     def __init__(self, op: Convolution, format: Format) -> None:
         self.op, self.format = op, format
@@ -85,6 +97,29 @@ class Arithmetic:
         return activate(self.op.activation, total)
 
 
+class _Half(Arithmetic):
+    """Multiplies and adds in float16. A long sum arrives in float32."""
+
+    parameter_dtype = "float16"
+
+    def parameters(self, bias: Expr, weight_sum: Expr, ratio: Expr) -> list[Expr]:
+        return [bias]
+
+    def start(self, parameters: Parameters) -> Expr:
+        return parameters(0)
+
+    def finish(self, total: Expr, parameters: Parameters, input_sum: Expr = None) -> Expr:
+        activation = self.op.activation
+        if activation and not activation.bounds:
+            return activate(activation, cast(total, "float32"))
+        total = cast(total, "float16")
+        # Rounding keeps the order of numbers, so it may come before a clamp.
+        with np.errstate(over="ignore"):
+            low, high = np.array(activation.bounds if activation else (-np.inf, np.inf), "float16").tolist()
+        total = total if low == -np.inf else at_least(total, constant(low, total))
+        return total if high == np.inf else at_most(total, constant(high, total))
+
+
 class _FixedPoint(Arithmetic):
     def product(self, operand: Expr, weight: Expr) -> Expr:
         assert isinstance(self.op.quant, FixedPoint)
@@ -110,7 +145,8 @@ class _Quantized(Arithmetic):
         super().__init__(op, format)
         assert isinstance(op.quant, Quant)
         self.quant = op.quant
-        self.requantizer = requantizer(op, float(op.quant.ratios().max()))
+        drops_negatives = op.integer_bounds[0] >= op.quant.output_zero_point
+        self.requantizer = requantizer(op, float(op.quant.ratios().max()))._replace(drops_negatives=drops_negatives)
         is_bytes = format.operand_bytes == 1
         offset = np.iinfo(op.dtype).min - np.iinfo(format.operand).min if is_bytes else 0
         zero_point = op.quant.input_zero_point
@@ -158,4 +194,4 @@ def arithmetic_for(op: Convolution, format: Format, centred_inputs: bool = False
     """With `centred_inputs`, operands have no zero point left, so padding is 0."""
     if isinstance(op.quant, Quant):
         return _Quantized(op, format, centred_inputs)
-    return _FixedPoint(op, format) if op.quant else Arithmetic(op, format)
+    return _FixedPoint(op, format) if op.quant else (_Half if format == HALF else Arithmetic)(op, format)

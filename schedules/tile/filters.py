@@ -10,6 +10,7 @@ from tvmops.schedules.tile.nests import serial
 from tvmops.schedules.tile.packing import (
     Filters,
     PackedReduction,
+    Taps,
     channel_of,
     flag_overflow,
     pack_parameters,
@@ -29,21 +30,27 @@ def user_filters(program: Program) -> Filters:
 
 
 def prepare_filters(
-    program: Program, arithmetic: Arithmetic, columns: int = 0, channel: Callable[[Expr], Expr] = lambda column: column
+    program: Program,
+    arithmetic: Arithmetic,
+    columns: int = 0,
+    channel: Callable[[Expr], Expr] = lambda column: column,
+    seconds: Taps | None = None,
 ) -> tuple[Filters, TeTensor]:
     """The user's arrays, and a table with the parameters of a `channel` in each column.
 
-    It has a column for each filter, or more for vectors to overrun.
+    It has a column for each filter, or more for vectors to overrun. `seconds` is as for `pack_parameters`.
     """
     op = program.op
     assert isinstance(op, AnyConvolution)
     filters = user_filters(program)
     columns = round_up(columns or op.filters, 16)
-    table = program.buffer("packed", "parameters_table", (parameter_count(arithmetic), columns), "int32")
+    table = program.buffer(
+        "packed", "parameters_table", (parameter_count(arithmetic), columns), arithmetic.parameter_dtype
+    )
     stage = program.packing_stage("parameters", columns)
     (column,) = stage.position
     k = stage.let(minimum(channel(column), op.filters - 1))
-    stage.emit(pack_parameters(arithmetic, filters, k, table, column), serial)
+    stage.emit(pack_parameters(arithmetic, filters, k, table, column, seconds), serial)
     if filters.ratios is not None:
         stage.emit(flag_overflow(filters, program.status, k), serial)
     return filters, table

@@ -8,11 +8,14 @@ from tvm import te, tirx
 
 from tvmops.definition.primitives import Expr, TeTensor, cast, constant, one_of, select
 from tvmops.ops import AnyConvolution, Quant
-from tvmops.ops.geometry import ceil_div
+from tvmops.ops.geometry import ceil_div, unravel
 from tvmops.schedules.tile.arithmetic import Arithmetic
-from tvmops.schedules.tile.formats import Format
+from tvmops.schedules.tile.formats import BYTE_PAIRS, Format
 from tvmops.schedules.tile.nests import Scatter
 from tvmops.schedules.tile.tiling import FilterTiles
+
+# Whether (ky, kx, c) is one of some weights of a filter.
+Taps = Callable[[Expr, Expr, Expr], Expr]
 
 
 class Filters(NamedTuple):
@@ -27,11 +30,12 @@ class Filters(NamedTuple):
         stored = self.op.parameters["weights"]
         return self.weights[stored.address(self.op.weight_index(k, ky, kx, c))]
 
-    def sums(self, k: Expr, name: str, term: Callable[[Expr], Expr]) -> Expr:
+    def sums(self, k: Expr, name: str, term: Callable[[Expr], Expr], among: Taps | None = None) -> Expr:
         """The int64 sum of `term` over the weights of channel `k`, less their zero point."""
         assert isinstance(self.op.quant, Quant)
         ky, kx, c = (te.reduce_axis((0, n)) for n in (*self.op.kernel, self.op.group_inputs))
         centred = cast(self.weight(k, ky, kx, c), "int32") - self.op.quant.weight_zero_point
+        centred = select(among(ky + 0, kx + 0, c + 0), centred, constant(0, centred)) if among else centred
         return te.compute((1,), lambda _: te.sum(cast(term(centred), "int64"), axis=[ky, kx, c]), name=name)[0]
 
 
@@ -55,6 +59,18 @@ class PackedReduction(NamedTuple):
     @property
     def words(self) -> int:
         return self.steps * self.format.step // self.depth
+
+    def paired_word(self, step: Expr, side: Expr, lane: Expr) -> Expr:
+        """Which of the run's words a lane multiplies, on one side of a step of `BYTE_PAIRS`.
+
+        Four steps share a load of eight words, and the lanes take turns, so no word is copied across them.
+        """
+        turned = step // 4 * 8 + side * 4 + (tirx.convert(lane) ^ (step % 4))
+        return select(step < self.steps // 4 * 4, turned, 2 * step + side)
+
+    def is_second(self, position: Expr) -> Expr:
+        """Whether `paired_word` puts an element of the run on the second side."""
+        return select(position < self.steps // 4 * 16, position // 8 % 2, position // 2 % 2) == 1
 
 
 def channel_of(tiles: FilterTiles, first_channel: Expr, vector: Expr, lane: Expr) -> Expr:
@@ -87,6 +103,10 @@ def pack_weights(
     def word(row: Expr, run: Expr, index: Expr, vector: Expr, lane: Expr) -> Expr:
         # The two words of a crossed step lie side by side.
         index = index // 2 + index % 2 * reduction.steps if reduction.format.is_crossed else index
+        if reduction.format == BYTE_PAIRS:
+            # A vector's weights for the two sides of a step lie side by side.
+            vector, side = unravel(index % 2 * (last_vector + 1) + vector, last_vector + 1, 2)
+            index = reduction.paired_word(index // 2, side, lane)
         positions = (index * reduction.depth + offset for offset in range(reduction.depth))
         return arithmetic.word([element(row, run, position, vector, lane) for position in positions])
 
@@ -98,13 +118,18 @@ def parameter_count(arithmetic: Arithmetic) -> int:
     return len(arithmetic.parameters(bias, weight_sum, ratio))
 
 
-def pack_parameters(arithmetic: Arithmetic, filters: Filters, k: Expr, table: TeTensor, column: Expr) -> Scatter:
-    """The parameters of output channel `k`, as a column of `table`."""
+def pack_parameters(
+    arithmetic: Arithmetic, filters: Filters, k: Expr, table: TeTensor, column: Expr, seconds: Taps | None
+) -> Scatter:
+    """The parameters of output channel `k`, as a column of `table`. The weights `seconds` meet inputs plus 1."""
+    bias = filters.bias[k]
+    if seconds:
+        bias = cast(bias, "int64") - filters.sums(k, "second_sum", lambda weight: weight, seconds)
     weight_sum = ratio = None
     if filters.ratios is not None:
         weight_sum = filters.sums(k, "weight_sum", lambda weight: weight)
         ratio = filters.ratios[te.min(k, filters.ratios.shape[0] - 1)]
-    parameters = arithmetic.parameters(filters.bias[k], weight_sum, ratio)
+    parameters = arithmetic.parameters(bias, weight_sum, ratio)
     values = te.compute((len(parameters),), lambda i: one_of(i, parameters), name="parameters")
     return Scatter(values, table, lambda i: (i, column))
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from tvm import te, tirx
 
+from tvmops.definition.graphs import as_float
 from tvmops.definition.primitives import Expr, TeTensor
 from tvmops.graph.signature import Argument, Signature
 from tvmops.ops import Image, ImageOperator, View
@@ -109,10 +110,12 @@ class Program:
         return tensor
 
     def with_epilogue(self, scatter: Scatter) -> Scatter:
-        """A tile that goes to the output passes through the node's epilogue first."""
-        if not self.epilogue or scatter.into is not self.outputs[0].tensor:
+        """A tile for the output passes through the node's epilogue first, and takes the output's float type."""
+        output, view = self.outputs[0]
+        if scatter.into is not output:
             return scatter
-        return followed(scatter, self.outputs[0].view, self.epilogue)
+        scatter = followed(scatter, view, self.epilogue) if self.epilogue else scatter
+        return scatter._replace(values=as_float(scatter.values, view.dtype))
 
     def tiles(self, extent: Extent, size: int) -> Tiles:
         if isinstance(extent, int):

@@ -26,7 +26,7 @@ class Agreement(NamedTuple):
     """For one set of inputs. Each layer is given the same inputs on both sides.
 
     A difference of 1 in an integer, such as a quantized value or an argmax, grows on its way through the network. With
-    those, the outputs' distance from the runtime's is only reported.
+    those, or in float16 precision, the outputs' distance from the runtime's is only reported.
     """
 
     layers: list[Difference]  # the model as it was read, in the reference, against the runtime
@@ -91,7 +91,7 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
             f"output {port.name!r}",
             found,
             expected,
-            np.inf if is_quantized else float_error,
+            np.inf if is_quantized or model.sums_in_halves else float_error,
             slacks.get(port.tensor, 0),
         )
         for port, found, expected in zip(model.unfused.outputs, ours, theirs.outputs, strict=True)

@@ -13,7 +13,7 @@ from tvmops.runtime.devices import open_device
 from tvmops.targets import Target
 from tvmops.workloads import load_workload
 
-_MODEL_OPTIONS = ("input_shape", "inputs", "outputs", "rounding", "winograd")
+_MODEL_OPTIONS = ("input_shape", "inputs", "outputs", "rounding", "winograd", "precision")
 
 
 class Destination(NamedTuple):

@@ -136,6 +136,8 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     option("--outputs", type=names, metavar="NAMES", help="end a model at these tensors")
     rounding = "of an 8-bit TFLite model: tflite is exact to its reference kernels (default), fp32 is faster"
     option("--rounding", type=str.lower, choices=("tflite", "fp32"), help=rounding)
+    precision = "float16 runs float32 convolutions in float16: twice as fast on Armv8.2, and less accurate"
+    option("--precision", type=str.lower, choices=("float32", "float16"), default="float32", help=precision)
     option("--no-winograd", dest="winograd", action="store_false", help="keep float convolutions to the direct sum")
 
     option = parser.add_argument_group("machine").add_argument

@@ -25,3 +25,11 @@ def producers_first(tensors: Iterable[TeTensor]) -> list[Any]:
 def mapped(function: Callable[..., Expr], inputs: Sequence[TeTensor]) -> TeTensor:
     """`function` of the elements of tensors of one shape."""
     return te.compute(inputs[0].shape, lambda *index: function(*(x(*index) for x in inputs)), name="step")
+
+
+def as_float(tensor: TeTensor, dtype: str) -> TeTensor:
+    """In a network of float16 precision, a float tensor may be stored in another type than its operator's."""
+    is_other = {str(tensor.dtype), dtype} == {"float16", "float32"}
+    return (
+        te.compute(tensor.shape, lambda *index: tensor(*index).astype(dtype), name="converted") if is_other else tensor
+    )

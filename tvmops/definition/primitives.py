@@ -140,6 +140,29 @@ def dot(operand: str, inputs: Expr, weights: Expr) -> Expr:
     return _call(f"dot_{operand}", "uint32", inputs, weights)
 
 
+def dot_pairs(first: Expr, first_weights: Expr, second: Expr, second_weights: Expr) -> Expr:
+    """The sum of two `product_pair`, for the low and the high bytes of int16 words."""
+    return _call("dot_pairs", "uint32", first, first_weights, second, second_weights)
+
+
+def product_pair(first: Expr, first_weight: Expr, second: Expr, second_weight: Expr) -> Expr:
+    """Of int8 values: first × first_weight + (second + 1) × second_weight, as int16.
+
+    Two plain products could reach 2^15. These cannot, and NEON gets the second by subtracting ~second × second_weight.
+    """
+    return _call("product_pair", "int16", first, first_weight, second, second_weight)
+
+
+def byte_product(a: Expr, b: Expr) -> Expr:
+    """Of two int8 values, as int16."""
+    return _call("byte_product", "int16", a, b)
+
+
+def interleave(low: Expr, high: Expr) -> Expr:
+    """Two int8 or two int16 values as a word."""
+    return _call("interleave", f"int{2 * bits_of(low)}", low, high)
+
+
 def weave(low: Expr, high: Expr) -> Expr:
     """Two int16 values as a word. Vectorized, each lane gets those of its `woven_lane`, as x86's unpacks give them."""
     return _call("weave", "int32", low, high)
@@ -192,6 +215,11 @@ def nearest_integer(value: Expr) -> Expr:
 def high_product(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
     """`(a × multiplier + nudge) >> 31` of int32 values, where the multiplier is not negative."""
     return _call("high_product", "int32", a, multiplier, nudge)
+
+
+def rounding_shift(value: Expr, negated_bits: Expr) -> Expr:
+    """An int32 shifted right by 1 to 32 bits, with ties upward. NEON takes the amount as a negative left shift."""
+    return _call("rounding_shift", "int32", value, negated_bits)
 
 
 def pick(first: Expr, length: int, index: Expr, depth: int = 1) -> Expr:
@@ -263,18 +291,37 @@ def _dot_meaning(operand: str, bits: int) -> Callable[[Expr, Expr], Expr]:
     return meaning
 
 
+def fenced(vector: Expr) -> Expr:
+    """The same vector, which LLVM then cannot trace to its source. On a CPU only."""
+    floats = tirx.reinterpret(f"float32x{lanes_in(vector) * bits_of(vector) // 32}", vector)
+    fence = tirx.call_llvm_pure_intrin(dtype_of(floats), "llvm.arithmetic.fence", floats)
+    return tirx.reinterpret(dtype_of(vector), fence)
+
+
 def _weave_meaning(low: Expr, high: Expr) -> Expr:
     lanes = lanes_in(low)
     order = [woven_lane(lane, lanes) + side for lane in range(lanes) for side in (0, lanes)]
-
-    def fenced(value: Expr) -> Expr:
-        # Otherwise LLVM shuffles bytes before it widens them, across the halves of the register.
-        floats = tirx.reinterpret(f"float32x{lanes // 2}", value)
-        return tirx.reinterpret(
-            dtype_of(value), tirx.call_llvm_pure_intrin(dtype_of(floats), "llvm.arithmetic.fence", floats)
-        )
-
+    # Unfenced, LLVM shuffles bytes before it widens them, across the halves of the register.
     return tirx.reinterpret(retyped(low, "int32"), tirx.Shuffle([fenced(low), fenced(high)], order))
+
+
+def _interleave_meaning(low: Expr, high: Expr) -> Expr:
+    lanes = lanes_in(low)
+    order = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    return tirx.reinterpret(retyped(low, f"int{2 * bits_of(low)}"), tirx.Shuffle([low, high], order))
+
+
+def _byte_product_meaning(a: Expr, b: Expr) -> Expr:
+    return cast(a, "int16") * cast(b, "int16")
+
+
+def _product_pair_meaning(first: Expr, first_weight: Expr, second: Expr, second_weight: Expr) -> Expr:
+    return _byte_product_meaning(first, first_weight) - _byte_product_meaning(~second, second_weight)
+
+
+def _dot_pairs_meaning(*words: Expr) -> Expr:
+    low, high = (_product_pair_meaning(*(cast(x >> constant(bits, x), "int8") for x in words)) for bits in (0, 8))
+    return cast(cast(low, "int32") + cast(high, "int32"), "uint32")
 
 
 def _add_halves_meaning(a: Expr, b: Expr) -> Expr:
@@ -302,6 +349,11 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "dot_int16": _dot_meaning("int16", 16),
     "dot_int8": _dot_meaning("int8", 8),
     "dot_uint8": _dot_meaning("uint8", 8),
+    "dot_pairs": _dot_pairs_meaning,
+    "product_pair": _product_pair_meaning,
+    "byte_product": _byte_product_meaning,
+    "interleave": _interleave_meaning,
+    "rounding_shift": lambda value, negated_bits: ((value >> ~negated_bits) + 1) >> 1,
     "weave": _weave_meaning,
     "add_halves": _add_halves_meaning,
     "select": _select_meaning,

@@ -15,11 +15,14 @@ from tvmops.definition.primitives import (
     Expr,
     at_most,
     bits_as,
+    bits_of,
     cast,
     constant,
     dtype_of,
     high_product,
+    named,
     nearest_integer,
+    rounding_shift,
     select,
 )
 
@@ -33,6 +36,8 @@ class Requantizer(NamedTuple):
     high: int
     # No ratio is larger. Ratios from 1/2 need a left shift, which the code has only if some channel may need it.
     largest_ratio: float
+    # Whether negative results are all clamped, so that their ties may fall either way.
+    drops_negatives: bool = False
 
     @property
     def _rounds_twice(self) -> bool:
@@ -41,6 +46,10 @@ class Requantizer(NamedTuple):
     @property
     def _shifts_left(self) -> bool:
         return self.largest_ratio >= 0.49
+
+    def _ends_in_one_shift(self, sum_bits: int) -> bool:
+        """Whether the last step is a `rounding_shift`, which takes at least one bit."""
+        return sum_bits == 32 and not (self._rounds_twice and self._shifts_left)
 
     def parameters(self, ratio: Expr, sum_bits: int = 32) -> list[Expr]:
         """What `apply` needs to know of a float64 ratio, as int32 values."""
@@ -58,6 +67,8 @@ class Requantizer(NamedTuple):
         right = left - exponent
         vanishes = right > sum_bits - (1 if self._rounds_twice else 0)
         shift = te.min(right - (0 if self._rounds_twice else 1), sum_bits - 1)
+        if self._ends_in_one_shift(sum_bits):
+            shift = (0 if self._rounds_twice else -1) - shift
         parameters = [select(vanishes, constant(0, multiplier), multiplier), shift]
         return [*parameters, te.min(left, _SATURATING_BITS + 2)] if self._shifts_left else parameters
 
@@ -82,11 +93,15 @@ class Requantizer(NamedTuple):
             left = cast(parameters[2], dtype_of(total))
             limit = constant(1 << (_SATURATING_BITS + 2), total)
             total = select(left > 0, te.max(te.min(total, limit), -limit) << left, total)
-        if self._rounds_twice:
-            result = _divide_ties_away(_high_product(total, multiplier, tirx.const(1 << 30, "int32")), shift)
-        else:
-            nudge = cast(te.max(te.min(total, 0), -1), "int32") if self.rounding == "rndna" else tirx.const(0, "int32")
-            result = ((_high_product(total, multiplier, nudge) >> shift) + 1) >> 1
+        nudge = tirx.const(self._rounds_twice << 30, "int32")
+        if self.rounding == "rndna":
+            nudge = cast(te.max(te.min(total, 0), -1), "int32")
+        high = _high_product(total, multiplier, nudge)
+        if self._ends_in_one_shift(bits_of(total)):
+            # One less takes a negative tie away from zero, and changes no other result.
+            is_signed = self._rounds_twice and not self.drops_negatives
+            return rounding_shift(named(high, lambda x: x + (x >> 31)) if is_signed else high, shift)
+        result = _divide_ties_away(high, shift) if self._rounds_twice else ((high >> shift) + 1) >> 1
         if dtype_of(result) == "int64":
             result = cast(te.max(te.min(result, 1 << _SATURATING_BITS), -(1 << _SATURATING_BITS)), "int32")
         return result

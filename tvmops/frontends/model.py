@@ -20,10 +20,11 @@ from tvmops.frontends.values import Value, checked_shape
 from tvmops.graph.layer import Layer
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.passes import optimized, pruned
+from tvmops.graph.passes.halving import halved
 from tvmops.ops import ImageOperator, Operator
 from tvmops.ops.arguments import take_parameters
 from tvmops.ops.convolution.spec import without_winograd
-from tvmops.ops.fields import boolean, choice, is_sequence, refuse, text_keys
+from tvmops.ops.fields import boolean, choice, dtype_choice, is_sequence, refuse, text_keys
 from tvmops.ops.views import MAX_RANK
 
 SUFFIXES = (".onnx", ".tflite")
@@ -83,19 +84,20 @@ def load_model(
     outputs: Sequence[str] | None = None,
     rounding: str | None = None,
     winograd: bool = True,
+    precision: str = "float32",
 ) -> Model:
     """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
 
     `input_shape` replaces that of the first input, in the model's own layout. It may also be a dict of
     shapes by the inputs' names. A symbolic batch is otherwise 1. `inputs` and `outputs` cut the model at named tensors.
     `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
-    `winograd=False` keeps every float convolution to the direct sum.
+    `winograd=False` keeps every float convolution to the direct sum. `precision="float16"` runs them in float16.
     """
     if not is_model(path):
         raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
     shape, cut = _parsed_shapes(input_shape), Cut(tensor_names("inputs", inputs), tensor_names("outputs", outputs))
     rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
-    winograd = boolean("winograd", winograd)
+    winograd, precision = boolean("winograd", winograd), dtype_choice("float32", "float16")("precision", precision)
     path = Path(path).expanduser()
     format = path.suffix.lower()[1:]
     try:
@@ -117,6 +119,7 @@ def load_model(
             if not unfused.unsupported and not (unfused.inputs and unfused.outputs):
                 raise InputError("it has no inputs or no outputs")
             graph = optimized(unfused)
+            graph = halved(graph) if precision == "float16" else graph
             parts: dict[str, Any] = vars(graph) | {"nodes": list(map(_checked, graph.nodes))}
     except (Error, MemoryError, OSError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
@@ -125,7 +128,7 @@ def load_model(
         problem = f"{type(error).__name__}: {error}"[:300]
         raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
     parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
-    options = {"inputs": inputs, "outputs": outputs, "rounding": rounding, "winograd": winograd}
+    options = {"inputs": inputs, "outputs": outputs, "rounding": rounding, "winograd": winograd, "precision": precision}
     parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), options)
     return Model(**parts, path=path, format=format, cut=cut, rounding=reader.builder.rounding)
 

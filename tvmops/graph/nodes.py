@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmops.errors import InputError
 from tvmops.graph.tensors import Buffer, Number, Port, Tensor
-from tvmops.ops import Operator, Quant, TypedOperator, View
+from tvmops.ops import AnyConvolution, Operator, Quant, TypedOperator, View
 from tvmops.ops.elementwise.spec import Elementwise
 
 _MOST_SUGGESTED = 12
@@ -69,6 +69,10 @@ class Graph:
     @property
     def ports(self) -> list[Port]:
         return [*self.inputs, *self.outputs]
+
+    @property
+    def sums_in_halves(self) -> bool:
+        return any(isinstance(node.op, AnyConvolution) and node.op.accumulate == "float16" for node in self.nodes)
 
     def readers(self) -> Counter[Buffer]:
         """How many nodes read each buffer. The caller counts as one."""

@@ -1,11 +1,12 @@
 """What a whole network computes, in NumPy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.tensors import Buffer, Tensor
+from tvmops.ops import Operator
 from tvmops.ops.elementwise.spec import Elementwise
 from tvmops.reference import compute_all
 
@@ -28,9 +29,13 @@ def run_graph(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def run_node(node: Node, values: Mapping[Tensor, np.ndarray]) -> list[np.ndarray]:
-    outputs = compute_all(node.op, *(values[x] for x in node.inputs), node.weights, node.bias)
+    def widened(arrays: Iterable[np.ndarray], op: Operator) -> Iterator[np.ndarray]:
+        """In a network of float16 precision, a tensor may be stored in another type than its operator's."""
+        return (x.astype(view.dtype) if x.dtype == "float16" else x for x, view in zip(arrays, op.inputs, strict=True))
+
+    outputs = compute_all(node.op, *widened((values[x] for x in node.inputs), node.op), node.weights, node.bias)
     for op, inputs in node.epilogue:
-        outputs = [apply_to(op, *(outputs[0] if x is None else values[x] for x in inputs))]
+        outputs = [apply_to(op, *widened((outputs[0] if x is None else values[x] for x in inputs), op))]
     return outputs
 
 

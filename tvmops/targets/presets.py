@@ -17,10 +17,15 @@ _DOT = _NEON | {"dotprod", "fullfp16"}
 _I8MM = _DOT | {"i8mm"}
 
 
+def _family(arch: Architecture, features: frozenset[str]) -> str:
+    if arch == "x86_64":
+        return "avx512" if "avx512f" in features else "avx2"
+    return "armv7" if arch == "armv7" else "dotprod" if "dotprod" in features else "neon"
+
+
 def _target(name: str, arch: Architecture, features: frozenset[str], l1: int, l2: int, cpu: str = "") -> Target:
     """Caches are in KiB: what one core can count on where they are shared or vary by chip."""
-    family = "neon" if "neon" in features else "avx512" if "avx512f" in features else "avx2"
-    return Target(name, InstructionSet(arch, features), Core(cpu or name, l1 << 10, l2 << 10, family))
+    return Target(name, InstructionSet(arch, features), Core(cpu or name, l1 << 10, l2 << 10, _family(arch, features)))
 
 
 # For CPUs without a preset of their own, from the fewest instruction sets to the most.
@@ -71,7 +76,7 @@ _ARM = (
     _target("neoverse-n2", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v1", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v2", "aarch64", _I8MM, 64, 1024),
-    *(replace(core, name=f"{core.name}:armv7", isa=InstructionSet("armv7", _VFP4)) for core in _ARM_BOTH),
+    *(Target(f"{x.name}:armv7", InstructionSet("armv7", _VFP4), replace(x.core, family="armv7")) for x in _ARM_BOTH),
 )
 
 PRESETS = {target.name: target for target in (*LEVELS, *_X86, *_ARM)}

@@ -12,11 +12,19 @@ from tvmops.graph.tensors import Tensor
 from tvmops.ops import Activated
 from tvmops.ops.reduction.spec import Reduce
 from tvmops.reference import activate
+from tvmops.testing.tolerance import half_sum_error
 
 # Shares of the largest output.
 NETWORK_ERROR = {"float32": 1e-4, "float16": 2e-3}
+# With float16 sums, and weights and inputs that were rounded to float16.
+_HALF_ERROR = half_sum_error() + NETWORK_ERROR["float16"]
 # Of the sum of the terms' magnitudes: a few roundings of float32. It counts where they cancel, as in a mean near 0.
 _SUM_ERROR = 2.0**-21
+
+
+def errors_of(graph: Graph) -> Mapping[str, float]:
+    """What each node of a graph may be off by, by dtype."""
+    return dict.fromkeys(NETWORK_ERROR, _HALF_ERROR) if graph.sums_in_halves else NETWORK_ERROR
 
 
 def distance(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -65,10 +73,11 @@ def node_differences(
     describe: Callable[[Node], str],
     allowed: Callable[[Node], float],
     slacks: Mapping[Tensor, float] | None = None,
+    errors: Mapping[str, float] = NETWORK_ERROR,
 ) -> Iterator[Difference]:
     """Checks each of `tensors` that a node gives. The reference computes it from the earlier ones and the inputs.
 
-    `slacks` are absolute errors that some of `tensors` are known to have.
+    `slacks` are absolute errors that some of `tensors` are known to have. `errors` are those of inner steps.
     """
     values = {x: x.data for node in graph.nodes for x in node.reads if x.data is not None}
     values |= {port.tensor: tensors[port.tensor] for port in graph.inputs}
@@ -81,7 +90,7 @@ def node_differences(
         """
         inputs, exact, number = {x: values[x] for x in node.reads}, values[y], node.outputs.index(y)
         only_moves = node.op.as_view(node.inputs[0].view) is not None
-        tolerance = 0 if only_moves else NETWORK_ERROR.get(y.dtype, 0)
+        tolerance = 0 if only_moves else errors.get(y.dtype, 0)
         total = np.full(exact.size, tolerance * largest_of(exact) + (slacks or {}).get(y, 0))
         if tolerance and isinstance(node.op, Activated) and node.op.activation:
             sums = run_node(node._replace(op=node.op.replace(activation=None)), inputs)[number].astype("float64")

@@ -95,6 +95,8 @@ def _convolution(rng: Rng, inputs: int, outputs: int, fixed_point: bool = True) 
         scale = 2 ** rng.uniform(-2, 2, outputs if rng.random() < 0.5 else None)
         zero_point = _pick(rng, [np.iinfo(dtype).min + 128, _integer(rng, dtype)])
         fields["quant"] = fields["quant"].replace(weight_scale=scale, weight_zero_point=zero_point)
+    if fields["dtype"] == "float16" and rng.random() < 0.5:
+        fields["accumulate"] = "float16"
     return fields | _epilogue(rng, outputs, fields) | {"output_layout": _pick(rng, [None, None, *LAYOUTS])}
 
 

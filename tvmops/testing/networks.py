@@ -19,7 +19,7 @@ from tvmops.records.log import LogPath
 from tvmops.runtime.devices import Device
 from tvmops.runtime.loaded import LoadedNetwork, load_network, load_plan
 from tvmops.targets import Target
-from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
+from tvmops.testing.differences import Difference, errors_of, node_differences
 from tvmops.testing.rig import Rig
 from tvmops.testing.tensor_case import random_array
 from tvmops.toolchain.compilers import Compiler
@@ -46,7 +46,11 @@ class TappedNetwork(NamedTuple):
         graph, results = self.plan.graph, self.loaded.run(inputs)
         memory = {port.buffer: array for port, array in zip(self.plan.outputs, results, strict=True)}
         places = graph.places or {y: y for node in graph.nodes for y in node.outputs}
-        tensors = {tensor: at.view.array(memory[at.buffer]) for tensor, at in places.items() if at.buffer in memory}
+        tensors = {
+            tensor: at.view.array(memory[at.buffer]).astype(tensor.dtype, copy=False)
+            for tensor, at in places.items()
+            if at.buffer in memory
+        }
         tensors |= {port.tensor: array for port, array in zip(graph.inputs, inputs, strict=True)}
 
         def describe(last: Node) -> str:
@@ -55,8 +59,9 @@ class TappedNetwork(NamedTuple):
             _, node = min(writers, key=lambda writer: abs(writer[0] - view.offset))
             return f"compiled layer {' to '.join(map(repr, dict.fromkeys([node.name, last.name])))} ({node.kind})"
 
+        errors = errors_of(graph)
         differences = node_differences(
-            unfused, tensors, describe, lambda node: NETWORK_ERROR.get(node.outputs[0].dtype, 0)
+            unfused, tensors, describe, lambda node: errors.get(node.outputs[0].dtype, 0), errors=errors
         )
         return results[: len(graph.outputs)], list(differences)
 
@@ -112,6 +117,8 @@ class NetworkTester:
         ):
             outputs = network.run(inputs)
         for port, found, expected in zip(graph.outputs, outputs, run_graph(graph, inputs), strict=True):
-            difference = Difference.between(repr(port.name), found, expected, NETWORK_ERROR.get(port.number.dtype, 0))
+            difference = Difference.between(
+                repr(port.name), found, expected, errors_of(graph).get(port.number.dtype, 0)
+            )
             if difference.beyond:
                 raise CheckError(f"{difference}\n  last operator: {graph.nodes[-1].op}\n  seed: {self.seed}")

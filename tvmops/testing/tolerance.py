@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmops.ops import ActivatedImage, Activation
+from tvmops.ops import ActivatedImage, Activation, AnyConvolution
+from tvmops.ops.convolution.spec import HALF_TERMS
 from tvmops.reference import activate
 from tvmops.reference.windows import bands
 
@@ -14,6 +15,15 @@ SIGNED_ERROR = {"float32": 3e-5, "float16": 2e-3}
 WINOGRAD_ERROR = 2e-5
 # A kernel evaluates a curved activation in float32. The error is absolute up to 1, and relative above.
 ACTIVATION_ERROR = 4e-6
+
+
+def half_sum_error(terms: int = HALF_TERMS) -> float:
+    """Of a float16 sum, as a share of the largest output.
+
+    Each addition rounds by up to 2^-11 of the sum so far. Such errors are independent and uniform, so their total
+    deviates by less than 2^-11 × √(terms / 9) of a sum that grows steadily. The bound is six such deviations.
+    """
+    return 6 * 2.0**-11 * math.sqrt((terms + 1) / 9)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,11 @@ class Interval:
     def __init__(self, op: ActivatedImage, sums: np.ndarray, tolerance: Tolerance) -> None:
         self.op, self.sums, self.tolerance = op, sums, tolerance
         self._largest = float(np.abs(sums).max(initial=0, where=np.isfinite(sums)))
+        self._half_error = 0.0
+        if isinstance(op, AnyConvolution) and op.accumulate == "float16":
+            terms = min(op.reduction, HALF_TERMS)
+            # Below 2^-14, each rounding errs by up to 2^-25, whatever the sum.
+            self._half_error = half_sum_error(terms) * self._largest + op.reduction * 2.0**-25
         self._bounds: dict[bool, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def rejects(self, values: np.ndarray, winograd: bool) -> np.ndarray:
@@ -67,7 +82,7 @@ class Interval:
             with np.errstate(over="ignore", invalid="ignore"):
                 for band in bands(self.sums.size, self.sums.size):
                     sums = self.sums.ravel()[band].astype("float64")
-                    error = self._error(sums, ceiling)
+                    error = self._error(sums, ceiling) + self._half_error
                     if winograd:
                         # No relative bound can hold for an exact zero, since Winograd gets it as a difference.
                         error = np.where(sums == 0, np.maximum(error, WINOGRAD_ERROR * self._largest), error)

@@ -16,8 +16,14 @@ def in_dtype(op: ImageOperator, dtype: str) -> ImageOperator:
     """An operator that changes to an integer dtype gets typical quantization parameters."""
     if dtype == op.dtype:
         return op
-    weights = {"weight_dtype": None} if isinstance(op, AnyConvolution) else {}
+    weights = {"weight_dtype": None, "accumulate": "float32"} if isinstance(op, AnyConvolution) else {}
     return op.replace(dtype=dtype, quant=_typical_quant(op, dtype), **weights)
+
+
+def in_halves(op: ImageOperator) -> ImageOperator:
+    """An integer operator stays as it is."""
+    sums = {"accumulate": "float16"} if isinstance(op, AnyConvolution) else {}
+    return op.replace(dtype="float16", **sums) if op.is_float else op
 
 
 def _typical_quant(op: ImageOperator, dtype: str) -> Quant | FixedPoint | None:

@@ -14,7 +14,7 @@ from tvmops.ops.fields import boolean, choice, dtype_choice, integers, refuse
 from tvmops.ops.image import LAYOUTS
 from tvmops.ops.typed import DTYPES
 from tvmops.workloads.files import SUFFIXES, read_layers
-from tvmops.workloads.forms import in_dtype, in_layout
+from tvmops.workloads.forms import in_dtype, in_halves, in_layout
 from tvmops.workloads.networks import IMAGENET_INPUT, NETWORKS, network_layers
 
 Source = str | os.PathLike[str]
@@ -29,15 +29,18 @@ def load_workload(
     outputs: Sequence[str] | None = None,
     rounding: str | None = None,
     winograd: bool = True,
+    precision: str = "float32",
 ) -> list[Layer]:
     """The layers of built-in networks, of TOML or JSON files and of models, each with a name of its own.
 
     `dtype` and `layout` replace those of every layer. `input_shape` is (batch, height, width), or a whole shape in the
     layout. It is the input of a network, and of each operator in a list. For a model, it, `inputs`, `outputs` and
     `rounding` are those of `load_model`. `winograd=False` keeps every float convolution to the direct sum.
+    `precision="float16"` turns each float layer into float16, and lets convolutions accumulate in it.
     """
     dtype = None if dtype is None else dtype_choice(*DTYPES)("dtype", dtype)
     layout = None if layout is None else choice(*LAYOUTS)("layout", layout)
+    precision = dtype_choice("float32", "float16")("precision", precision)
     if rounding is not None and not any(map(is_model, sources)):
         raise InputError("rounding applies to a model; in a list of operators it is a field of quant")
     if (inputs or outputs or isinstance(input_shape, Mapping)) and not all(map(is_model, sources)):
@@ -58,6 +61,7 @@ def load_workload(
             name = layer.name
             while name in layers:
                 name += f"_{len(layers)}"
+            op = in_halves(op) if precision == "float16" else op
             layers[name] = Layer(name, op if boolean("winograd", winograd) else without_winograd(op), layer.repeats)
     return list(layers.values())
 

@@ -6,19 +6,28 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
-from tvmops.definition.primitives import Expr, select
-from tvmops.ops import Convolution, Sweep
-from tvmops.ops.geometry import Extent
-from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace, tile_kinds
-from tvmops.schedules.cpu.channelwise.tile import channel_at, finish_channels, pair_sums, row_sums, tap_at
+from tvmops.definition.primitives import Expr, TeTensor, constant, select
+from tvmops.ops import Convolution, Quant, Sweep
+from tvmops.ops.geometry import Extent, clamp, unravel
+from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace, Stacks, tile_kinds
+from tvmops.schedules.cpu.channelwise.tile import (
+    byte_sums,
+    channel_at,
+    finish_channels,
+    pair_sums,
+    row_sums,
+    stack_sums,
+    tap_at,
+)
 from tvmops.schedules.cpu.direct.space import ORDERS
-from tvmops.schedules.cpu.direct.tile import FilterTile
+from tvmops.schedules.cpu.direct.tile import FilterTile, hidden_zero
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.readers import Edges
 from tvmops.schedules.cpu.space import pixel_blocks
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
 from tvmops.schedules.tile.filters import pack_tiles, prepare_filters
+from tvmops.schedules.tile.formats import SIGNED_BYTES
 from tvmops.schedules.tile.nests import Skew, registers
 from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.program import Program
@@ -55,6 +64,7 @@ class _Channelwise:
         self.program, self.space, self.knobs, self.source, self.result = program, space, knobs, source, result
         self.arithmetic, self.tiles = arithmetic_for(op, space.format), space.filter_tiles
         self.sweeps = op.sweeps_for(program.input)
+        self.stacks = Stacks(op.sweeps[0], knobs["rows"]) if space.format == SIGNED_BYTES else None
         own = space.covers(knobs)
         self.covers = [program.tiles(axis.outputs, tiles.size) for axis, tiles in zip(self.sweeps, own, strict=True)]
         rows, columns = pixel_blocks(knobs, own, self.covers)
@@ -64,19 +74,39 @@ class _Channelwise:
         self.ranges = {name: stage.share(blocks[name], block) for name, block in zip(blocks, position, strict=True)}
 
     def _channel(self, tile: Expr, lane: Expr) -> Expr:
-        return self.tiles.first_channel(tile) + channel_at(self.space.format.depth, self.tiles.lanes, lane)
+        return self.tiles.first_channel(tile) + channel_at(self.space.format, self.tiles.lanes, lane)
 
-    def build(self) -> None:
-        program, op, stage, tiles, arithmetic = self.program, self.op, self.stage, self.tiles, self.arithmetic
-        lanes, reduction = tiles.lanes, PackedReduction(1, 1, op.reduction, arithmetic.format)
-        # The table has each tile's channels apart, in the order of its lanes.
-        columns = tiles.number * lanes
-        filters, table = prepare_filters(program, arithmetic, columns, lambda k: self._channel(k // lanes, k % lanes))
+    def _pack(self, reduction: PackedReduction) -> tuple[TeTensor, TeTensor]:
+        """The weights, and the table of parameters, which has each tile's channels apart in the order of its lanes."""
+        op, tiles, stacks, (height, width) = self.op, self.tiles, self.stacks, self.op.kernel
+
+        def channel(column: Expr) -> Expr:
+            return self._channel(column // tiles.lanes, column % tiles.lanes)
+
+        def is_second(ky: Expr, kx: Expr, _c: Expr) -> Expr:
+            return (ky * width + kx) % 2 == 1
+
+        seconds = is_second if reduction.format.adds_pairs else None
+        filters, table = prepare_filters(self.program, self.arithmetic, tiles.number * tiles.lanes, channel, seconds)
 
         def weight(tile: Expr, _row: Expr, _run: Expr, position: Expr, _vector: Expr, lane: Expr) -> Expr:
-            return filters.weight(self._channel(tile, lane), *tap_at(op, reduction.depth, position), 0)
+            if not stacks:
+                return filters.weight(self._channel(tile, lane), *tap_at(op, reduction.depth, position), 0)
+            assert isinstance(op.quant, Quant)
+            shift, stack, kx, line = unravel(position, stacks.shifts, stacks.number, width, 4)
+            ky = 4 * stack + line - shift
+            value = filters.weight(self._channel(tile, lane), clamp(ky, 0, height - 1), kx, 0)
+            return select(te.all(ky >= 0, ky < height), value, constant(op.quant.weight_zero_point, value))
 
-        weights = pack_tiles(program, arithmetic, tiles.shape, reduction, weight)
+        return pack_tiles(self.program, self.arithmetic, tiles.shape, reduction, weight), table
+
+    def build(self) -> None:
+        op, stage, tiles, arithmetic = self.op, self.stage, self.tiles, self.arithmetic
+        lanes, stacks = tiles.lanes, self.stacks
+        length = 4 * stacks.shifts * stacks.number * op.kernel[1] if stacks else op.reduction
+        reduction = PackedReduction(1, 1, length, arithmetic.format)
+        weights, table = self._pack(reduction)
+        zero = hidden_zero(self.program, stage)
         sweeps, covers = list(map(stage.let_all, self.sweeps)), list(map(stage.let_all, self.covers))
         # Loops over channels go inside the choice of a kind of tile, where the order allows.
         *outer, inner = ORDERS[self.knobs["order"]]
@@ -89,7 +119,7 @@ class _Channelwise:
                 with stage.when(te.all(down.condition, across.condition)), stage.loop(count, first) as number:
                     column = stage.let(number * lanes)
                     self._convolve(
-                        FilterTile(arithmetic, tiles, reduction, weights, table, number, column), down, across
+                        FilterTile(arithmetic, tiles, reduction, weights, table, number, column, zero), down, across
                     )
 
     def _sides(self, axis: int, sweep: Sweep, cover: Tiles, tile: Extent) -> list[_Side]:
@@ -120,6 +150,11 @@ class _Channelwise:
             return select(te.all((dy | dx) == 0, is_input(line, column)), value, conversion.padding)
 
         shape = (down.outputs, across.outputs, self.tiles.lanes)
-        sums = row_sums(tile, shape, read, is_input) if self.op.is_float else pair_sums(tile, shape, read)
+        if self.op.is_float:
+            sums = row_sums(tile, shape, read, is_input)
+        elif self.stacks:
+            sums = stack_sums(tile, shape, read, self.stacks)
+        else:
+            sums = (byte_sums if self.space.format.adds_pairs else pair_sums)(tile, shape, read)
         stored = finish_channels(tile, sums, result, lambda row, pixel: origin + output.offset(0, row, pixel, 0))
         stage.emit(stored, registers(order=("line", "pixel", "tap", "row"), skew=Skew("pixel", self.sweeps[1])))

@@ -1,6 +1,7 @@
 """Depthwise convolution with all taps unrolled, one vector of channels at a time.
 
-Floats share each loaded row between several rows of outputs. On x86, 8-bit operators multiply two taps at once.
+Floats share each loaded row between several rows of outputs. 8-bit operators take two taps at once, or with Arm's
+dot product four.
 
 Knobs:
     rows, pixels      the register tile
@@ -13,9 +14,11 @@ import math
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from tvmops.ops import Convolution, Operator, Quant, Sweep
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.cpu.facts import spare_registers
+from tvmops.schedules.cpu.facts import spare_registers, sums_in_halves
 from tvmops.schedules.cpu.space import CpuSpace, is_distinct, pixel_blocks
 from tvmops.schedules.space import Knobs, Work, doublings, options
 from tvmops.schedules.tile import formats
@@ -51,6 +54,23 @@ def tile_kinds(sweep: Sweep, size: int) -> list[TileKind]:
     return [kind for kind in kinds if kind.tiles]
 
 
+class Stacks(NamedTuple):
+    """The words of a dot product: four lines of one column. They start on even lines, so that rows share them."""
+
+    sweep: Sweep  # down the rows
+    rows: int  # of the tile
+
+    @property
+    def shifts(self) -> int:
+        """2 if some rows start on odd lines. Those have weights of their own."""
+        return 1 + (self.rows > 1 and self.sweep.stride % 2)
+
+    @property
+    def number(self) -> int:
+        """In each column of a window."""
+        return ceil_div(self.sweep.taps + self.shifts - 1, 4)
+
+
 class ChannelwiseSpace(CpuSpace):
     op: Convolution
     algorithm = "channelwise"
@@ -64,20 +84,29 @@ class ChannelwiseSpace(CpuSpace):
             return False
         if op.is_float:
             return op.filters >= target.isa.lanes
-        return isinstance(op.quant, Quant) and target.arch == "x86_64" and op.filters >= 8
+        return isinstance(op.quant, Quant) and op.filters >= 8 and (target.arch == "x86_64" or op.has_centred_weights)
 
     @cached_property
     def format(self) -> Format:
-        return formats.FLOAT if self.op.is_float else formats.PAIRS
+        if sums_in_halves(self.op, self.target):
+            return formats.HALF
+        if self.op.is_float or self.target.arch == "x86_64":
+            return formats.FLOAT if self.op.is_float else formats.PAIRS
+        has_stacks = "dotprod" in self.target.isa.features and self.op.kernel[0] > 1
+        return formats.SIGNED_BYTES if has_stacks else formats.LANEWISE_BYTE_PAIRS
 
     @cached_property
     def filter_tiles(self) -> FilterTiles:
-        lanes = power_of_two_below(min(self.target.isa.lanes * self.format.depth, self.op.filters))
+        lanes = power_of_two_below(
+            min(self.target.isa.lanes * (1 if self.format == formats.FLOAT else 2), self.op.filters)
+        )
         return FilterTiles(self.op.filters, 1, 1, lanes)
 
     @property
     def _registers_per_sum(self) -> int:
-        return ceil_div(self.filter_tiles.lanes, self.target.isa.lanes)
+        return ceil_div(
+            self.filter_tiles.lanes * np.dtype(self.format.accumulator).itemsize, self.target.isa.vector_bytes
+        )
 
     def covers(self, knobs: Knobs) -> tuple[Tiles, Tiles]:
         rows, columns = self.op.sweeps
@@ -89,6 +118,11 @@ class ChannelwiseSpace(CpuSpace):
     def _spills(self, rows: int, pixels: int) -> int:
         """The registers that a tile lacks, to hold its sums, the weights that are to be used again, and an input."""
         down, across = self.op.sweeps
+        if self.format.operand_bytes == 1:
+            # LLVM loads all the inputs first.
+            return max(
+                down.span(rows) * across.span(pixels) * 3 // 4 + 2 * rows * pixels - self.target.isa.registers + 4, 0
+            )
         weights = min((rows - 1) * down.stride + 1, down.taps) * across.taps
         held = (rows * pixels + weights + 1) * self._registers_per_sum
         # On AArch64 nothing pins the order, and LLVM loads ahead.
@@ -97,23 +131,26 @@ class ChannelwiseSpace(CpuSpace):
 
     def _register_tiles(self) -> list[Knobs]:
         (rows, columns), taps = self.op.sweeps, math.prod(self.op.kernel)
-        shares_rows = self.format.depth == 1 and rows.dilation == 1 and rows.taps > rows.stride
+        shares_rows = self.format != formats.PAIRS and rows.dilation == 1 and rows.taps > rows.stride
         most = min((self.target.isa.registers - 2) // self._registers_per_sum, _MOST_PRODUCTS // taps)
-        # Where a multiply can take a spilled weight from memory, a few spills cost little.
-        most_spills = 5 * (self.target.arch == "x86_64" and self.target.isa.lanes > 4)
+        # A few spills cost little where a multiply can take a weight from memory, or loads have pipes to spare.
+        most_spills = 5 * (self.target.arch == "x86_64" and self.target.isa.lanes > 4) + 24 * (
+            self.target.arch == "aarch64"
+        )
         tiles = [
             {"rows": height, "pixels": width, "peeled": peeled}
             for height in range(min(rows.outputs, 4 if shares_rows else 1), 0, -1)
             for width in range(min(columns.outputs, most // height, 8), 0, -1)
             for peeled in (0, 1)
-            if (width > 1 or columns.outputs == 1) and (height == 1 or self._spills(height, width) <= most_spills)
+            if (width > 1 or columns.outputs == 1 or self.format.adds_pairs)
+            and (height == 1 or self._spills(height, width) <= most_spills)
         ]
         return [tile for tile in tiles if not tile["peeled"] or self._can_peel(tile)]
 
     def _can_peel(self, tile: Knobs) -> bool:
         kinds = list(map(tile_kinds, self.op.sweeps, (tile["rows"], tile["pixels"])))
         outputs = math.prod(sum(kind.outputs for kind in each) for each in kinds)
-        products = outputs * self.op.reduction * (1 if self.op.is_float else 1.4)
+        products = outputs * self.op.reduction * {formats.PAIRS: 1.4, formats.SIGNED_BYTES: 0.6}.get(self.format, 1)
         return 0 < products <= _MOST_PEELED_PRODUCTS and math.prod(map(len, kinds)) > 1
 
     def _useful_share(self, knobs: Knobs) -> tuple[float, float]:
@@ -144,6 +181,17 @@ class ChannelwiseSpace(CpuSpace):
         is_useful = tasks <= max(4, min(self.traffic // 16384, 64))
         return is_useful and is_distinct(knobs["pixel_blocks"], self.covers(knobs)[0].number)
 
+    def _product_amounts(self, knobs: Knobs, sums: float, columns: int) -> dict[str, float]:
+        """For so many vectors of sums, which read so many columns of their tiles."""
+        down, taps = self.op.sweeps[0], self.op.reduction
+        if self.format == formats.SIGNED_BYTES:
+            stacks, pairs = Stacks(down, knobs["rows"]), ceil_div(down.span(knobs["rows"]), 2 * down.dilation)
+            words = min(ceil_div(knobs["rows"], stacks.shifts) * stacks.number, pairs)
+            return {"dots": sums * stacks.number * self.op.kernel[1], "shuffled": columns * (pairs + 2 * words)}
+        if self.format.adds_pairs:
+            return {"byte_pairs": sums * taps / 2, "shuffled": columns * down.span(knobs["rows"]) / down.dilation}
+        return {"products": sums * taps} if self.op.is_float else {"pairs": sums * ceil_div(taps, 2)}
+
     def work(self, knobs: Knobs) -> Work:
         op, (rows, columns), (down, across) = self.op, self.op.sweeps, self.covers(knobs)
         row_blocks, column_blocks = pixel_blocks(knobs, (down, across))
@@ -155,8 +203,7 @@ class ChannelwiseSpace(CpuSpace):
         results, products = (tiles * sums * share for share in self._useful_share(knobs))
         checks = 0 if knobs["peeled"] else lines * (op.pads[1] + op.pads[3]) + span * (op.pads[0] + op.pads[2])
         amounts: dict[str, float] = {
-            "products": products * words * (depth == 1),
-            "pairs": products * words * (depth > 1),
+            **self._product_amounts(knobs, products, tiles * span),
             "loads": tiles * (lines * span + words * width),
             "conversions": tiles * lines * span * (self.format.operand != op.dtype),
             "spills": tiles * rows.taps * self._spills(down.size, across.size) * (4 if op.is_float else 1),

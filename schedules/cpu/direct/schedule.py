@@ -2,13 +2,22 @@
 
 from contextlib import ExitStack
 
-from tvmops.definition.primitives import TeTensor
+from tvmops.definition.primitives import Expr, TeTensor
 from tvmops.ops import Convolution, FixedPoint, Image
 from tvmops.ops.geometry import Extent, ceil_div, minimum
 from tvmops.schedules.cpu import readers, window
 from tvmops.schedules.cpu.crossing.schedule import Slot, crossed_start
+from tvmops.schedules.cpu.direct.partial_sums import widened_sums
 from tvmops.schedules.cpu.direct.space import ORDERS, DirectSpace
-from tvmops.schedules.cpu.direct.tile import FilterTile, Reader, Total, finish_tile, start_with_padding, tile_sums
+from tvmops.schedules.cpu.direct.tile import (
+    FilterTile,
+    Reader,
+    Total,
+    finish_tile,
+    hidden_zero,
+    start_with_padding,
+    tile_sums,
+)
 from tvmops.schedules.cpu.facts import as_one_row
 from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.space import L3_BYTES
@@ -25,6 +34,8 @@ from tvmops.targets.cpu import CACHE_LINE_BYTES
 # The most steps of a reduction that are unrolled across a row of taps.
 _UNROLLED_STEPS = 32
 _PREFETCH_BYTES = 4096
+# In a sum of so few words, the instruction that starts it counts.
+_SHORT_SUM = 48
 
 
 def build(program: Program, space: DirectSpace, knobs: Knobs) -> None:
@@ -82,21 +93,26 @@ class Direct:
 
     def build(self) -> None:
         program, stage, tiles, arithmetic = self.program, self.stage, self.filter_tiles, self.arithmetic
-        filters, table = prepare_filters(program, arithmetic, self.op.filters + (tiles.vectors + 1) * tiles.lanes)
+        columns, seconds = self.op.filters + (tiles.vectors + 1) * tiles.lanes, arithmetic.format.adds_pairs
+        filters, table = prepare_filters(program, arithmetic, columns, seconds=self._is_second if seconds else None)
         weights = self._pack(filters)
         view, first_group = self._stage_input() if self.is_staged else (self._input_in_place(), 0)
+        zero = hidden_zero(program, stage) if self.op.reduction <= _SHORT_SUM * self.reduction.depth else 0
 
         with ExitStack() as loops:
             at = {name: loops.enter_context(stage.loop(*self.ranges[name])) for name in ORDERS[self.knobs["order"]]}
             y, x, number = at["row"], stage.let(self.cover.start(at["tile"])), at["filter"]
             first_channel = stage.let(tiles.first_channel(number))
-            tile = FilterTile(arithmetic, tiles, self.reduction, weights, table, number, first_channel)
+            tile = FilterTile(arithmetic, tiles, self.reduction, weights, table, number, first_channel, zero)
             read = self._reader(view, y, x, (tiles.first_group(number) - first_group) * self.op.group_inputs)
             total = self._sums(tile, read, at)
             origin, pitch = stage.let(self.result.image.offset(self.n, y, x, 0)), self.result.image.channel_stride
             self._prefetch_output(origin + first_channel)
             stored = finish_tile(tile, self.pixels, total, self.result.tensor, lambda i: origin + i * pitch)
             stage.emit(stored, self._tile_schedule())
+
+    def _is_second(self, _ky: Expr, kx: Expr, c: Expr) -> Expr:
+        return self.reduction.is_second((kx * self.op.group_inputs + c) % self.reduction.length)
 
     def _prefetch_output(self, start: Extent) -> None:
         """An output that outgrows the caches is written in stretches too short for the CPU to predict."""
@@ -119,6 +135,15 @@ class Direct:
             number = (at["row"] - first["row"]) * across + at["tile"] - first["tile"]
             slot = Slot(number, self.blocks.rows.capacity * across, first["filter"])
             start = crossed_start(self.program, self.stage, tile, read, start, self.pixels, taps, slot)
+        if length := self.space.partial_length(self.knobs):
+
+            def part(row: Expr, steps: tuple[Extent, int]) -> TeTensor:
+                chunks = self.knobs["unroll"], self.space.by_lane
+                return tile_sums(
+                    tile, self.pixels, read, lambda *_: self.arithmetic.zero, (row, 1), *chunks, steps=steps
+                )
+
+            return widened_sums(self.program, self.stage, tile, self.pixels, taps, length, part, self._tile_schedule())
         has_pairs = self.space.has_pairs(self.knobs)
         sums = tile_sums(tile, self.pixels, read, start, taps, self.knobs["unroll"], self.space.by_lane, has_pairs)
         return lambda *index: sums[index]

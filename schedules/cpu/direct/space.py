@@ -14,9 +14,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
+from tvmops.ops.convolution.spec import HALF_TERMS
 from tvmops.ops.geometry import Extent, ceil_div, round_up
 from tvmops.schedules.cpu.channel_space import ChannelSpace
-from tvmops.schedules.cpu.facts import WindowAxis, as_one_row, crossed_if_faster, format_for, in_layout
+from tvmops.schedules.cpu.facts import WindowAxis, as_one_row, crossed_if_faster, format_for, in_layout, sums_in_halves
 from tvmops.schedules.cpu.space import is_distinct
 from tvmops.schedules.space import Knobs, Work, doublings
 from tvmops.schedules.tile import formats
@@ -53,6 +54,8 @@ class DirectSpace(ChannelSpace):
     @cached_property
     def format(self) -> Format:
         op = self.op
+        if sums_in_halves(op, self.target):
+            return formats.HALF
         lanewise = op.group_count > 1 and (op.group_inputs == 1 or 2 * op.group_outputs <= self.target.isa.lanes)
         # With VNNI, a short vector for each group still does more products than a whole one does lane by lane.
         fills_words = op.group_outputs >= 4 and op.group_inputs >= formats.MIXED_BYTES.depth
@@ -61,6 +64,8 @@ class DirectSpace(ChannelSpace):
         format = format_for(op, self.target, lanewise)
         if format == formats.SIGNED_BYTES and "i8mm" in self.target.isa.features and op.group_inputs >= 16:
             return formats.BYTE_MATRICES if op.output.pixels > 1 else format
+        if format == formats.WIDENING and not lanewise:
+            return formats.BYTE_PAIRS
         # A weight that is used only once or twice costs more to fetch than to widen.
         is_streamed = format == formats.PAIRS and op.has_centred_weights and op.output.batch * op.output.pixels <= 2
         if is_streamed:
@@ -92,8 +97,16 @@ class DirectSpace(ChannelSpace):
     def run_length(self, staged: int) -> int:
         return self.op.group_inputs * (self.op.kernel[1] if self.merges_taps(staged) else 1)
 
+    def partial_length(self, knobs: Knobs) -> int | None:
+        """How much of each run in a row of taps one float16 sum takes. None if a sum needs no parts."""
+        if self.format != formats.HALF or self.op.reduction <= HALF_TERMS:
+            return None
+        length, chunk = self.run_length(knobs["staged"]), knobs["unroll"]
+        most = HALF_TERMS // (self.op.kernel[1] * self.op.group_inputs // length) // chunk * chunk
+        return min(round_up(ceil_div(length, ceil_div(length, most)), chunk), length)
+
     def _can_read_in_place(self) -> bool:
-        is_usable = self.format.operand == self.op.dtype and self.run_length(0) % self.format.depth == 0
+        is_usable = self.format.operand == self.op.dtype and self.run_length(0) % self.format.step == 0
         return self.has_narrow_groups or (is_usable and not any(self.op.pads))
 
     def _unrolls(self, staged: int) -> list[int]:
@@ -190,6 +203,13 @@ class DirectSpace(ChannelSpace):
         amounts["narrowed"] = 0 if op.is_float else tiles * pixels * vectors * (1 + 1 / math.gcd(vectors, 4))
         is_plain = (staged or format.operand == op.dtype) and not (self.spans_groups and op.group_outputs > 1)
         amounts["conversions"] = 0 if is_plain else tiles * words * loads * (1 if op.is_float else 2)
+        if "neon" in self.target.isa.features and not op.is_float:
+            # Rows of bytes that are no multiple of eight are narrowed and stored in small pieces.
+            amounts["ragged"] = amounts["results"] * (filters.width % 8 > 0)
+        if partial := self.partial_length(knobs):
+            amounts["widened"] = amounts["results"] * rows.taps * ceil_div(self.run_length(staged), partial)
+        if format.adds_pairs:
+            amounts["shuffled"] = tiles * words * pixels * (1 if knobs["unroll"] < 4 else 0.5)
         amounts["transposed"] = self.transposed_bytes("NHWC")
 
         down, across = blocks.window(rows, columns, bool(knobs["span"]))

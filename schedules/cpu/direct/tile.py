@@ -6,10 +6,12 @@ Dense, grouped and depthwise convolution and Winograd's products all use it. The
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 from tvm import te
 
-from tvmops.definition.primitives import Expr, TeTensor, add_halves, fold, pick, reduce_axes, select
+from tvmops.definition.primitives import Expr, TeTensor, add_halves, dot_pairs, fold, pick, reduce_axes, select
 from tvmops.definition.results import to_output
 from tvmops.ops import Activated
 from tvmops.ops.geometry import Extent, ceil_div
@@ -17,6 +19,8 @@ from tvmops.schedules.tile.arithmetic import Arithmetic, Parameters
 from tvmops.schedules.tile.formats import BYTE_MATRICES
 from tvmops.schedules.tile.nests import Scatter
 from tvmops.schedules.tile.packing import PackedReduction
+from tvmops.schedules.tile.program import Program
+from tvmops.schedules.tile.stage import Stage
 from tvmops.schedules.tile.tiling import FilterTiles
 
 # read(pixel, row, run, element, fetch) passes to `fetch` the load of an element of that run, counted from the
@@ -39,16 +43,22 @@ class FilterTile:
     table: TeTensor
     number: Expr
     first_channel: Expr
+    zero: Expr = 0  # from `hidden_zero`
 
     def parameters(self, vector: Expr, lane: Expr) -> Parameters:
         return lambda index: self.table[index, self.first_channel + vector * self.tiles.lanes + lane]
 
-    def start(self, _pixel: Expr, vector: Expr, lane: Expr) -> Expr:
+    def start(self, pixel: Expr, vector: Expr, lane: Expr) -> Expr:
         """What a sum of this lane starts from. The sum of the inputs starts from 0."""
-        value = self.arithmetic.start(self.parameters(vector, lane))
+        value = self.arithmetic.start(self.parameters(vector, lane + pixel * self.zero))
         if not self.arithmetic.needs_input_sums:
             return value
         return te.if_then_else(vector < self.tiles.vectors, value, self.arithmetic.zero)
+
+
+def hidden_zero(program: Program, stage: Stage) -> Expr:
+    """A 0 that LLVM cannot see, which makes each pixel load its own bias. Copying it would take a vector pipe."""
+    return stage.load(program.table("zero", np.zeros(1, "int32")), 0) if program.target.arch == "aarch64" else 0
 
 
 def tile_sums(
@@ -60,10 +70,11 @@ def tile_sums(
     chunk: int,
     by_lane: bool,
     has_pairs: bool = False,
+    steps: tuple[Extent, int] | None = None,
 ) -> TeTensor:
     """Sums over `rows`, given as (first, count), in chunks of steps. With `by_lane`, one load fetches a whole chunk.
 
-    With `has_pairs`, operands come from `staging.pair_words`.
+    With `has_pairs`, operands come from `staging.pair_words`. `steps`, as (first, count), are a part of each run.
     """
     arithmetic, tiles, reduction = tile.arithmetic, tile.tiles, tile.reduction
     depth, first_row, (vectors, lanes) = reduction.depth, rows[0], tile.weights.shape[-2:]
@@ -82,7 +93,7 @@ def tile_sums(
             return read(pixel, row, run, v * window + lane_start + first + offset, lambda load: load)
         return read(pixel, row, run, v * window, lambda load: pick(load, window, lane_start + offset))
 
-    def part(begin: int, chunks: int, size: int, before: TeTensor | None) -> TeTensor:
+    def part(begin: Extent, chunks: int, size: int, before: TeTensor | None) -> TeTensor:
         row, run, index, offset = axes = reduce_axes(row=rows[1], run=reduction.runs, chunk=chunks, word=size)
 
         def total(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
@@ -101,6 +112,13 @@ def tile_sums(
                     pair = select(lane < 2, value(pixel * 2), value(te.min(pixel * 2 + 1, pixels - 1)))
                 product = arithmetic.product(pair, pick(weights[vector // 2][vector % 2 * 2], 2, lane % 2))
                 initial = arithmetic.zero
+            elif arithmetic.format.adds_pairs:
+                both, factors = tile.weights[tile.number, first_row + row, run, 2 * (first + offset), 0, 0], []
+                for side in range(2):
+                    word = reduction._replace(length=4 * size).paired_word(offset + 0, side, lane)
+                    factors.append(read(pixel, first_row + row, run, first * 4, partial(_words, 4 * size, word)))
+                    factors.append(pick(both, 2 * vectors * lanes, (2 * vector + side) * lanes + lane))
+                product = dot_pairs(*factors)
             elif arithmetic.format.is_crossed:
                 u, v = (
                     tile.weights[tile.number, first_row + row, run, 2 * (first + offset) + i][vector][lane]
@@ -114,9 +132,10 @@ def tile_sums(
         shape = (ceil_div(pixels, 2), 2 * vectors, lanes) if is_paired else (pixels, vectors, lanes)
         return te.compute(shape, total, name="sums" if before is None else "last_sums")
 
-    chunks, rest = divmod(reduction.steps, chunk)
-    sums = part(0, chunks, chunk, None)
-    sums = part(chunks * chunk, 1, rest, sums) if rest else sums
+    first_step, count = steps or (0, reduction.steps)
+    chunks, rest = divmod(count, chunk)
+    sums = part(first_step, chunks, chunk, None) if chunks else None
+    sums = part(first_step + chunks * chunk, 1, rest, sums) if rest else sums
 
     def unpaired(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
         return start(pixel, vector, lane) + pick(
@@ -124,6 +143,10 @@ def tile_sums(
         )
 
     return te.compute((pixels, vectors, lanes), unpaired, name="unpaired") if is_paired else sums
+
+
+def _words(length: int, index: Expr, load: Expr) -> Expr:
+    return pick(load, length, index, 2)
 
 
 def start_with_padding(tile: FilterTile, rows: tuple[Extent, Extent]) -> Start:

@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from tvmops.definition.primitives import Expr, bits_of, dtype_of, lanes_in
+from tvmops.definition.primitives import Expr, bits_of, dtype_of, fenced, lanes_in
 from tvmops.targets import Target
 
 
@@ -24,6 +24,51 @@ def dot_int8(target: Target, total: Expr, inputs: Expr, weights: Expr) -> Expr:
         tirx.reinterpret("int8x16", word) for word in ((weights, inputs) if name == "sdot" else (inputs, weights))
     )
     return _intrinsic(target, name, name, "uint32x4", total, *operands)
+
+
+def byte_product(target: Target, a: Expr, b: Expr) -> Expr:
+    """smull."""
+    return _intrinsic(target, "smull", "vmulls", "int16x8", a, b) if lanes_in(a) == 8 else None
+
+
+def product_pair(target: Target, first: Expr, first_weight: Expr, second: Expr, second_weight: Expr) -> Expr:
+    """smull and smlsl."""
+    if lanes_in(first) != 8:
+        return None
+    return byte_product(target, first, first_weight) - byte_product(target, ~second, second_weight)
+
+
+def _joined(low: Expr, high: Expr) -> Expr:
+    return tirx.Shuffle([low, high], list(range(2 * lanes_in(low))))
+
+
+def _halves(register: Expr) -> list[Expr]:
+    whole = tirx.reinterpret("int8x16", fenced(register))
+    return [tirx.Shuffle([whole], list(range(first, first + 8))) for first in (0, 8)]
+
+
+def dot_pairs(target: Target, total: Expr, *words: Expr) -> Expr:
+    """smull, smlsl and sadalp."""
+    if lanes_in(total) != 4:
+        return None
+    first, first_weights, second, second_weights = words
+    if target.arch == "aarch64":
+        # As the halves of one register, both sides are loaded at once, shuffled at once, and inverted at once.
+        mask = _joined(*(tirx.Broadcast(tirx.const(x, "int16"), 4) for x in (0, -1)))
+        first, second = _halves(_joined(first, second) ^ mask)
+        first_weights, second_weights = _halves(_joined(first_weights, second_weights))
+    else:
+        sides = first, first_weights, ~second, second_weights
+        first, first_weights, second, second_weights = (tirx.reinterpret("int8x8", word) for word in sides)
+    products = byte_product(target, first, first_weights) - byte_product(target, second, second_weights)
+    if target.arch == "armv7":
+        return _intrinsic(target, "", "vpadals", "uint32x4", total, products)
+    return total + _intrinsic(target, "saddlp", "", "uint32x4", products)
+
+
+def rounding_shift(target: Target, value: Expr, negated_bits: Expr) -> Expr:
+    """srshl."""
+    return _intrinsic(target, "srshl", "vrshifts", "int32x4", value, negated_bits) if lanes_in(value) == 4 else None
 
 
 def widening_product(target: Target, a: Expr, b: Expr) -> Expr:
@@ -61,7 +106,8 @@ def at_most(target: Target, value: Expr, bound: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(dtype_of(value), "llvm.minimum", value, bound)
 
 
+_SHARED = (dot_int8, dot_pairs, byte_product, product_pair, high_product, rounding_shift, at_least, at_most, greater)
 INSTRUCTIONS = {
-    arch: {rule.__name__: rule for rule in (dot_int8, high_product, at_least, at_most, greater, own)}
+    arch: {rule.__name__: rule for rule in (*_SHARED, own)}
     for arch, own in (("aarch64", nearest_integer), ("armv7", widening_product))
 }

@@ -20,6 +20,8 @@ from tvmops.ops.views import View, check_size
 AnyOperator = TypeVar("AnyOperator", bound=Operator)
 
 WEIGHT_LAYOUTS = ("OHWI", "OIHW", "HWIO")
+# Under accumulate="float16", the most products that are summed before the sum is widened.
+HALF_TERMS = 192
 
 
 def _share(name: str, value: Any) -> float:
@@ -36,8 +38,11 @@ class AnyConvolution(WithKernel, ActivatedImage):
 
     output_layout: str | None = parsed(choice(*LAYOUTS), None)
     weight_dtype: str | None = parsed(dtype_choice(*DTYPES), None)
+    accumulate: str = parsed(dtype_choice("float32", "float16"), "float32")
 
     def _check(self) -> None:
+        if self.accumulate == "float16" and self.dtype != "float16":
+            raise refuse("dtype", self.dtype, "'float16' with accumulate='float16'")
         if self.output_layout == self.layout:
             self._settle("output_layout", None)
         if self.weight_dtype == self.dtype:

@@ -35,6 +35,7 @@ _LAYERS: dict[str, Fields] = {
     "depthwise": _GROUPINGS["depthwise"] | {"kernel": 3, "padding": 1},
     "nchw": _GROUPINGS["dense"] | {"kernel": 3, "layout": "NCHW"},
 }
+_HALF_LAYERS = _LAYERS | {"long_1x1": {"channels": (403, 19), "kernel": 1}}
 _SIZE: Fields = {"size": (10, 21)}
 
 
@@ -48,6 +49,9 @@ def cases(nightly: bool) -> Iterator[Tester]:
         yield pooling(f"pooling,{label(row)}", **row)
     for row in cover(strength + 1, rounding=ROUNDINGS, format=("qs8", "qc8", "qu8", "u8s8"), layer=_LAYERS):
         yield convolution(label(row), **_SIZE | _LAYERS[row.pop("layer")], **row)
+    for row in cover(strength, layer=_HALF_LAYERS, activation=(None, "relu6", "swish"), stride=(1, 2)):
+        name, fields = f"accumulate=float16,{label(row)}", _SIZE | _HALF_LAYERS[row.pop("layer")]
+        yield convolution(name, "f16", accumulate="float16", **fields, **row)
     for row in cover(strength, sparsity=(0.5, 0.8, 0.95), layout=LAYOUTS, output_layout=LAYOUTS, stride=(1, 2)):
         yield convolution(label(row), "f32", (14, 15), (67, 45), kernel=1, activation="relu", **row)
 
