@@ -53,6 +53,7 @@ class Arithmetic:
     # Whether sums need the plain sum of their inputs too, which is then computed as one more filter, of ones.
     needs_input_sums = False
     parameter_dtype = "int32"
+    rounds_late = False  # for `to_output`
 
     def __init__(self, op: Convolution, format: Format) -> None:
         self.op, self.format = op, format
@@ -141,12 +142,15 @@ class _FixedPoint(Arithmetic):
 class _Quantized(Arithmetic):
     """Operands keep their zero point, which is folded into the bias. Bytes shift by 128 to fit their signedness."""
 
-    def __init__(self, op: Convolution, format: Format, centred_inputs: bool) -> None:
+    def __init__(self, op: Convolution, format: Format, centred_inputs: bool, may_round_late: bool) -> None:
         super().__init__(op, format)
         assert isinstance(op.quant, Quant)
         self.quant = op.quant
         drops_negatives = op.integer_bounds[0] >= op.quant.output_zero_point
-        self.requantizer = requantizer(op, float(op.quant.ratios().max()))._replace(drops_negatives=drops_negatives)
+        self.requantizer = requantizer(op, float(op.quant.ratios().max()))._replace(
+            drops_negatives=drops_negatives, may_round_late=may_round_late
+        )
+        self.rounds_late = self.requantizer.rounds_late
         is_bytes = format.operand_bytes == 1
         offset = np.iinfo(op.dtype).min - np.iinfo(format.operand).min if is_bytes else 0
         zero_point = op.quant.input_zero_point
@@ -190,8 +194,10 @@ class _Quantized(Arithmetic):
         return self.requantizer.apply(total, [parameters(first + i) for i in range(count)])
 
 
-def arithmetic_for(op: Convolution, format: Format, centred_inputs: bool = False) -> Arithmetic:
-    """With `centred_inputs`, operands have no zero point left, so padding is 0."""
+def arithmetic_for(
+    op: Convolution, format: Format, centred_inputs: bool = False, may_round_late: bool = False
+) -> Arithmetic:
+    """With `centred_inputs`, operands have no zero point left, so padding is 0. `Requantizer` has `may_round_late`."""
     if isinstance(op.quant, Quant):
-        return _Quantized(op, format, centred_inputs)
+        return _Quantized(op, format, centred_inputs, may_round_late)
     return _FixedPoint(op, format) if op.quant else (_Half if format == HALF else Arithmetic)(op, format)

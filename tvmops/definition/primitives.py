@@ -222,6 +222,16 @@ def rounding_shift(value: Expr, negated_bits: Expr) -> Expr:
     return _call("rounding_shift", "int32", value, negated_bits)
 
 
+def saturating_shift(value: Expr, bits: Expr) -> Expr:
+    """An int32 shifted left by -31 to 31 bits. To the left it saturates, and to the right it rounds down."""
+    return _call("saturating_shift", "int32", value, bits)
+
+
+def halve_to_byte(value: Expr, dtype: str) -> Expr:
+    """Half of an int16, with ties upward, saturated to int8 or uint8."""
+    return _call(f"halve_to_{dtype}", dtype, value)
+
+
 def pick(first: Expr, length: int, index: Expr, depth: int = 1) -> Expr:
     """Word `index` of the `length` elements that start at the load `first`. A word is `depth` elements.
 
@@ -336,6 +346,16 @@ def _saturating_add_meaning(a: Expr, b: Expr) -> Expr:
     return cast(te.max(te.min(total, constant(limit - 1, total)), constant(-limit, total)), dtype)
 
 
+def _saturating_shift_meaning(value: Expr, bits: Expr) -> Expr:
+    wide = cast(value >> te.max(-bits, 0), "int64") << cast(te.max(bits, 0), "int64")
+    return cast(te.max(te.min(wide, constant(2**31 - 1, wide)), constant(-(2**31), wide)), "int32")
+
+
+def _halve_meaning(dtype: str) -> Callable[[Expr], Expr]:
+    limits = np.iinfo(dtype)
+    return lambda value: cast(te.max(te.min((cast(value, "int32") + 1) >> 1, limits.max), limits.min), dtype)
+
+
 def _nearest_integer_meaning(value: Expr) -> Expr:
     # Adding 1.5 × 2^23 leaves the rounded integer in the low bits of the mantissa.
     return bits_as(te.max(te.min(value, 2.0**22), -(2.0**22)) + 12582912.0, "int32") - 0x4B400000
@@ -354,6 +374,9 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "byte_product": _byte_product_meaning,
     "interleave": _interleave_meaning,
     "rounding_shift": lambda value, negated_bits: ((value >> ~negated_bits) + 1) >> 1,
+    "saturating_shift": _saturating_shift_meaning,
+    "halve_to_int8": _halve_meaning("int8"),
+    "halve_to_uint8": _halve_meaning("uint8"),
     "weave": _weave_meaning,
     "add_halves": _add_halves_meaning,
     "select": _select_meaning,

@@ -23,6 +23,7 @@ from tvmops.definition.primitives import (
     named,
     nearest_integer,
     rounding_shift,
+    saturating_shift,
     select,
 )
 
@@ -38,6 +39,13 @@ class Requantizer(NamedTuple):
     largest_ratio: float
     # Whether negative results are all clamped, so that their ties may fall either way.
     drops_negatives: bool = False
+    # Whether `apply` may leave its last rounding to `results.to_output`, which NEON does for free as it narrows.
+    may_round_late: bool = False
+
+    @property
+    def rounds_late(self) -> bool:
+        """Whether `apply` gives twice the result, rounded down, in the high half of its int32."""
+        return self.may_round_late and not self.rounding.startswith("fp") and self._ends_in_one_shift(32)
 
     @property
     def _rounds_twice(self) -> bool:
@@ -68,7 +76,7 @@ class Requantizer(NamedTuple):
         vanishes = right > sum_bits - (1 if self._rounds_twice else 0)
         shift = te.min(right - (0 if self._rounds_twice else 1), sum_bits - 1)
         if self._ends_in_one_shift(sum_bits):
-            shift = (0 if self._rounds_twice else -1) - shift
+            shift = (0 if self._rounds_twice else -1) + 17 * self.rounds_late - shift
         parameters = [select(vanishes, constant(0, multiplier), multiplier), shift]
         return [*parameters, te.min(left, _SATURATING_BITS + 2)] if self._shifts_left else parameters
 
@@ -100,7 +108,8 @@ class Requantizer(NamedTuple):
         if self._ends_in_one_shift(bits_of(total)):
             # One less takes a negative tie away from zero, and changes no other result.
             is_signed = self._rounds_twice and not self.drops_negatives
-            return rounding_shift(named(high, lambda x: x + (x >> 31)) if is_signed else high, shift)
+            high = named(high, lambda x: x + (x >> 31)) if is_signed else high
+            return (saturating_shift if self.rounds_late else rounding_shift)(high, shift)
         result = _divide_ties_away(high, shift) if self._rounds_twice else ((high >> shift) + 1) >> 1
         if dtype_of(result) == "int64":
             result = cast(te.max(te.min(result, 1 << _SATURATING_BITS), -(1 << _SATURATING_BITS)), "int32")

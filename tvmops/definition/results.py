@@ -4,7 +4,7 @@ import numpy as np
 from tvm import te
 
 from tvmops.definition import maths
-from tvmops.definition.primitives import Expr, cast, constant, named, saturating_add
+from tvmops.definition.primitives import Expr, cast, constant, halve_to_byte, named, saturating_add
 from tvmops.definition.requantize import Requantizer
 from tvmops.ops import Activated, Activation, FixedPoint, Quant
 from tvmops.ops.functions import UNARY
@@ -20,8 +20,11 @@ def activate(activation: Activation | None, x: Expr) -> Expr:
     return named(x, lambda x: function(maths, x, activation.a, activation.b))
 
 
-def to_output(op: Activated, value: Expr) -> Expr:
-    """Narrows a finished float32, or an integer that lacks its zero point and clamp, to the operator's dtype."""
+def to_output(op: Activated, value: Expr, rounds_late: bool = False) -> Expr:
+    """Narrows a finished float32, or an integer that lacks its zero point and clamp, to the operator's dtype.
+
+    `rounds_late` is that of the `Requantizer` that gave the integer.
+    """
     if op.is_float:
         return cast(value, op.dtype)
     low, high = op.integer_bounds
@@ -30,9 +33,10 @@ def to_output(op: Activated, value: Expr) -> Expr:
     assert op.quant is not None
     # Each step is one saturating instruction on twice as many lanes as the step before.
     limits = np.iinfo(op.dtype)
-    half = cast(_clamp(value, -(2**15), 2**15 - 1), "int16")
-    half = saturating_add(half, constant(op.quant.output_zero_point, half)) if op.quant.output_zero_point else half
-    byte = cast(_clamp(half, limits.min, limits.max), op.dtype)
+    half = cast(value >> 16 if rounds_late else _clamp(value, -(2**15), 2**15 - 1), "int16")
+    zero_point = op.quant.output_zero_point << rounds_late
+    half = saturating_add(half, constant(zero_point, half)) if zero_point else half
+    byte = halve_to_byte(half, op.dtype) if rounds_late else cast(_clamp(half, limits.min, limits.max), op.dtype)
     return byte if (low, high) == (limits.min, limits.max) else _clamp(byte, low, high)
 
 

@@ -62,7 +62,8 @@ class _Channelwise:
         assert isinstance(program.op, Convolution)
         op = self.op = program.op
         self.program, self.space, self.knobs, self.source, self.result = program, space, knobs, source, result
-        self.arithmetic, self.tiles = arithmetic_for(op, space.format), space.filter_tiles
+        self.arithmetic = arithmetic_for(op, space.format, may_round_late=space.target.arch == "aarch64")
+        self.tiles = space.filter_tiles
         self.sweeps = op.sweeps_for(program.input)
         self.stacks = Stacks(op.sweeps[0], knobs["rows"]) if space.format == SIGNED_BYTES else None
         own = space.covers(knobs)

@@ -142,4 +142,4 @@ def finish_channels(
             )
 
         ordered = te.compute(finished.shape, unwoven, name="ordered")
-    return store_rows(arithmetic.op, ordered, lanes, output, offset)
+    return store_rows(arithmetic.op, ordered, lanes, output, offset, rounds_late=arithmetic.rounds_late)

@@ -56,7 +56,9 @@ class Direct:
         assert isinstance(program.op, Convolution)
         op = self.op = program.op
         self.program, self.space, self.knobs = program, space, knobs
-        self.arithmetic, self.filter_tiles = arithmetic_for(op, space.format), space.filter_tiles(knobs["vectors"])
+        self.filter_tiles = space.filter_tiles(knobs["vectors"])
+        narrows_by_eight = space.target.arch == "aarch64" and self.filter_tiles.width % 8 == 0
+        self.arithmetic = arithmetic_for(op, space.format, may_round_late=narrows_by_eight)
         length = space.run_length(knobs["staged"])
         self.reduction = PackedReduction(op.kernel[0], op.kernel[1] * op.group_inputs // length, length, space.format)
 

@@ -134,7 +134,7 @@ def tile_sums(
 
     first_step, count = steps or (0, reduction.steps)
     chunks, rest = divmod(count, chunk)
-    sums = part(first_step, chunks, chunk, None) if chunks else None
+    sums: TeTensor = part(first_step, chunks, chunk, None) if chunks else None
     sums = part(first_step + chunks * chunk, 1, rest, sums) if rest else sums
 
     def unpaired(pixel: Expr, vector: Expr, lane: Expr) -> Expr:
@@ -182,7 +182,13 @@ def finish_tile(
 
     finished = te.compute((pixels, tiles.vectors, tiles.lanes), finish, name="finished")
     return store_rows(
-        arithmetic.op, finished, tiles.width, output, lambda pixel: offset(pixel) + tile.first_channel, where
+        arithmetic.op,
+        finished,
+        tiles.width,
+        output,
+        lambda pixel: offset(pixel) + tile.first_channel,
+        where,
+        arithmetic.rounds_late,
     )
 
 
@@ -193,6 +199,7 @@ def store_rows(
     output: TeTensor,
     offset: Callable[..., Expr],
     where: Callable[..., Expr] | None = None,
+    rounds_late: bool = False,
 ) -> Scatter:
     """Narrows and stores the first `width` elements of each row of `finished`, which is (..., vectors, lanes)."""
     *rows, vectors, lanes = (int(extent) for extent in finished.shape)
@@ -202,7 +209,7 @@ def store_rows(
     def narrow(*index: Expr) -> Expr:
         *row, part, element = index
         position = part * piece + element
-        return to_output(op, finished[(*row, position // lanes, position % lanes)])
+        return to_output(op, finished[(*row, position // lanes, position % lanes)], rounds_late)
 
     values = te.compute((*rows, width // piece, piece), narrow, name="stored")
     return Scatter(

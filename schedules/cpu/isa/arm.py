@@ -71,6 +71,21 @@ def rounding_shift(target: Target, value: Expr, negated_bits: Expr) -> Expr:
     return _intrinsic(target, "srshl", "vrshifts", "int32x4", value, negated_bits) if lanes_in(value) == 4 else None
 
 
+def saturating_shift(target: Target, value: Expr, bits: Expr) -> Expr:
+    """sqshl."""
+    return _intrinsic(target, "sqshl", "", "int32x4", value, bits) if lanes_in(value) == 4 else None
+
+
+def halve_to_int8(target: Target, value: Expr) -> Expr:
+    """sqrshrn."""
+    return _intrinsic(target, "sqrshrn", "", "int8x8", value, 1) if lanes_in(value) == 8 else None
+
+
+def halve_to_uint8(target: Target, value: Expr) -> Expr:
+    """sqrshrun."""
+    return _intrinsic(target, "sqrshrun", "", "uint8x8", value, 1) if lanes_in(value) == 8 else None
+
+
 def widening_product(target: Target, a: Expr, b: Expr) -> Expr:
     """vmull, which LLVM fuses with the addition. On AArch64 it finds smlal by itself."""
     if lanes_in(a) != 4:
@@ -107,7 +122,5 @@ def at_most(target: Target, value: Expr, bound: Expr) -> Expr:
 
 
 _SHARED = (dot_int8, dot_pairs, byte_product, product_pair, high_product, rounding_shift, at_least, at_most, greater)
-INSTRUCTIONS = {
-    arch: {rule.__name__: rule for rule in (*_SHARED, own)}
-    for arch, own in (("aarch64", nearest_integer), ("armv7", widening_product))
-}
+_OWN = {"aarch64": (nearest_integer, saturating_shift, halve_to_int8, halve_to_uint8), "armv7": (widening_product,)}
+INSTRUCTIONS = {arch: {rule.__name__: rule for rule in (*_SHARED, *own)} for arch, own in _OWN.items()}

@@ -28,8 +28,8 @@ from tvmops.targets import Target
 _INSTRUCTIONS: dict[str, Mapping[str, Callable[..., Expr]]] = {"x86_64": x86.INSTRUCTIONS, **arm.INSTRUCTIONS}
 # Their plain meanings are best left for LLVM to split into registers.
 _WHOLE = ("select", "weave", "interleave", "add_halves", "widening_product", "rounding_shift")
-# These may give 16 bits, of which a register holds twice as many.
-_NARROW = ("byte_product", "product_pair", "at_least", "at_most")
+# These may work on 16 bits, of which a register holds twice as many.
+_NARROW = ("byte_product", "product_pair", "at_least", "at_most", "halve_to_int8", "halve_to_uint8")
 
 
 def _primitive(node: Expr) -> str | None:
@@ -75,7 +75,7 @@ def select_instructions(body: Any, target: Target) -> Any:
         # An entry is left only in the index of a pick.
         if name not in MEANINGS or name == "entry" or name.startswith("dot_"):
             return node
-        lanes = target.isa.lanes * (2 if name in _NARROW and bits_of(node) == 16 else 1)
+        lanes = target.isa.lanes * (2 if name in _NARROW and bits_of(node) <= 16 else 1)
         return _by_register(list(node.args), lanes, lambda *arguments: lower(name, MEANINGS[name], *arguments))
 
     def accumulation(store: tirx.BufferStore) -> Any:

@@ -75,6 +75,8 @@ def _cast(op: Cast, x: Expr) -> Expr:
 
 @apply.register(Lookup)
 def _look_up(op: Lookup, x: Expr) -> Expr:
+    if op.table == bytes(code ^ 128 for code in range(256)):  # between int8 and uint8
+        return cast(x ^ constant(-128 if op.dtype == "int8" else 128, x), op.output_dtype)
     return cast(lookup(op.table, cast(x, "uint8")), op.output_dtype)
 
 
