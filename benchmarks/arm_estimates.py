@@ -17,6 +17,7 @@ from simulation.sampling import estimate_requests
 
 import tvmops
 from tvmops.bench.rivals.tflite_model import layer_model
+from tvmops.bench.rivals.tflite_writer import allowing_halves
 from tvmops.bench.tables import brief
 from tvmops.graph.nodes import Graph, SingleOperator
 from tvmops.graph.tensors import Number, Port, Tensor
@@ -89,6 +90,11 @@ def report_model(options, path):
     (ours,) = estimate_requests(options.core, [request], MODEL_WINDOWS)
     (theirs,) = estimate_litert(options.core, [model.path.read_bytes()], options.folder, MODEL_WINDOWS)
     print(f"{model.path.name}: an estimated {compared(ours, theirs)}", flush=True)
+    if model.sums_in_halves:
+        (theirs,) = estimate_litert(
+            options.core, [allowing_halves(model.path.read_bytes())], options.folder, MODEL_WINDOWS
+        )
+        print(f"  against XNNPACK's own float16: {compared(ours, theirs)}", flush=True)
 
 
 def main():
@@ -96,7 +102,9 @@ def main():
     parser.add_argument("core", choices=CORES)
     parser.add_argument("workloads", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--dtype", help="for all layers")
-    parser.add_argument("--precision", default="float32", help="of tvmops; XNNPACK stays in float32")
+    parser.add_argument(
+        "--precision", default="float32", help="of tvmops; a model is then compared with both of XNNPACK's"
+    )
     parser.add_argument("--kinds", nargs="+", help="only these kinds of layer")
     parser.add_argument("--nodes", action="store_true", help="also estimate each node of a model")
     parser.add_argument("--folder", type=Path, default=Path("build/simulation"), help="for the emulated LiteRT")

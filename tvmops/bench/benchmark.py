@@ -5,15 +5,11 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 
-import numpy as np
-
-from tvmops import reference
 from tvmops.bench import rivals
-from tvmops.bench.kernels import compare, kernel_timer
-from tvmops.bench.results import LayerResult, Report, RivalTime
-from tvmops.bench.rivals.base import Declined, Problem, transposed
+from tvmops.bench.kernels import kernel_timer
+from tvmops.bench.layer_rivals import LayerRivals
+from tvmops.bench.results import LayerResult, Report
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.roofline import Roofline
 from tvmops.errors import InputError
@@ -35,7 +31,7 @@ class Benchmark:
     def __init__(
         self, site: Site, processes: Sequence[RivalProcess], log: LogPath | None, seconds: float, roofline: bool
     ) -> None:
-        self.site, self._processes, self._log, self._seconds = site, processes, log, seconds
+        self.site, self._rivals, self._log, self._seconds = site, LayerRivals(processes, site.threads), log, seconds
         self.roofline = Roofline(site) if roofline else None
 
     def measure(self, layer: Layer) -> LayerResult:
@@ -43,47 +39,13 @@ class Benchmark:
         op, site = layer.op, self.site
         config, source = choose(op, site.target, site.threads, self._log, site.device.model)
         case = ImageCase(op)
-        errors, declined = self._load_rivals(case)
-        times = {}
         with kernel_timer(site, case, config) as ours:
-            timers = [partial(self._rival_turn, process, declined) for process in errors]
-            seconds, *others = compare([ours, *timers], self._seconds * (1 + len(timers)) / 5)
-        for process, call_seconds in zip(errors, others, strict=True):
-            try:
-                if process.name not in declined:
-                    times[process.name] = RivalTime(process.ask("kernel_seconds", call_seconds), *errors[process])
-            except Declined as error:
-                declined[process.name] = str(error)
+            seconds, times, declined = self._rivals.time_beside(ours, case, self._seconds / 5)
         roof = self.roofline.roof(op) if self.roofline else None
         return LayerResult(*layer, config, source, seconds, times, declined, roof, self._tuning_curve(op))
 
     def report(self, results: Iterable[LayerResult]) -> Report:
         return Report(self.site.device.model, self.site.target.name, self.site.threads, list(results))
-
-    def _load_rivals(self, case: ImageCase) -> tuple[dict[RivalProcess, tuple[float, float]], dict[str, str]]:
-        """The errors of the rivals that have the layer, and the reasons of those that have not."""
-        op = case.op
-        problem = Problem(op, op.input.view(case.input), case.weights, case.bias)
-        outputs, declined = {}, {}
-        for process in self._processes:
-            try:
-                if (process.name == "memcpy") == (op.kind == "im2col"):
-                    outputs[process] = process.ask("load", problem, self.site.threads)
-            except Declined as error:
-                declined[process.name] = str(error)
-        if all(output is None for output in outputs.values()):
-            return dict.fromkeys(outputs, (0.0, 0.0)), declined
-        expected = transposed(reference.compute(*problem), op.output.layout, "NHWC")
-        return {process: _errors(output, expected) for process, output in outputs.items()}, declined
-
-    @staticmethod
-    def _rival_turn(process: RivalProcess, declined: dict[str, str], repeats: int) -> float:
-        try:
-            if process.name not in declined:
-                return process.ask("time", repeats)
-        except Declined as error:
-            declined[process.name] = str(error)
-        return 1e-9
 
     def _tuning_curve(self, op: Operator) -> list[float]:
         here = (self.site.target.name, self.site.threads, self.site.device.model)
@@ -97,16 +59,6 @@ class Benchmark:
             if times:
                 return list(itertools.accumulate(times.values(), min))
         return []
-
-
-def _errors(output: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
-    """The share of wrong outputs, and the largest error."""
-    if output.shape != expected.shape:
-        return 1.0, float(np.abs(expected.astype("float32")).max())
-    error = np.nan_to_num(np.abs(output.astype("float32") - expected), nan=np.inf)
-    # Rounding modes differ by 1.
-    allowed = 1e-3 * np.abs(expected).max() if expected.dtype.kind == "f" else 1
-    return float((error > allowed).mean()), float(error.max())
 
 
 def shared_cpus(device: str | Device | None, threads: int | None, cpus: Cpus) -> Cpus:

@@ -1,31 +1,22 @@
-"""Times a whole model in tvmops and in the runtimes that read its file, in turns, on the same data and cores."""
+"""A whole model against its rivals on this machine."""
 
-import contextlib
 import re
 import tempfile
 from collections.abc import Collection, Sequence
-from functools import partial
-from typing import NamedTuple
 
-from tvmops.bench.rivals.base import Declined
-from tvmops.bench.rivals.process import RivalProcess
-from tvmops.bench.rivals.runtimes import TITLES, Results
+from tvmops.bench.contenders import Contender, Contest
 from tvmops.exporting.export import export
 from tvmops.frontends.model import Model
 from tvmops.records.log import LogPath
 from tvmops.runtime.loaded import load_network
-from tvmops.testing.differences import Difference
+from tvmops.targets import Target
 from tvmops.testing.networks import random_inputs
+from tvmops.toolchain.compilers import Compiler
 from tvmops.tuning.site import Site
-from tvmops.tuning.timing import Timer, time_in_turns, warm_time
 
 
-class Contender(NamedTuple):
-    name: str
-    seconds: float
-    memory_bytes: int
-    library_bytes: int  # with the weights
-    difference: float  # of its outputs from ours, as `Difference` counts
+def contest_for(model: Model, threads: int) -> Contest:
+    return Contest(random_inputs(model), [port.name for port in model.outputs], threads, model.sums_in_halves)
 
 
 def time_model(
@@ -41,37 +32,24 @@ def time_model(
 
     Our own `footprint` takes an export.
     """
-    inputs, declined = random_inputs(model), {}
-    with contextlib.ExitStack() as stack:
-        network = stack.enter_context(load_network(model, site.device, site.target, site.threads, log, site.cc))
-        outputs = network.run(inputs)
-        sizes = _footprint(model, site, log) if footprint else (0, 0)
-        entries: list[tuple[str, Results, Timer]] = [
-            ("tvmops", Results(outputs, {}, *sizes), partial(warm_time, network.time))
-        ]
-        for name in against:
-            process = stack.enter_context(RivalProcess(name, cpus))
-            try:
-                with model.as_file() as path:
-                    results = process.ask("load_model", path, site.threads, inputs, None)
-                entries.append((TITLES[name], results, partial(process.ask, "time")))
-            except Declined as error:
-                declined[TITLES[name]] = str(error)
-        # A turn holds a few runs, so that no contender is timed on the caches that another has left.
-        turn = max(4 * network.time(1), 0.01)
-        times = time_in_turns([timer for *_, timer in entries], max(round(seconds / turn), 3), turn)
-    contenders = []
-    for (name, results, _), time in zip(entries, times, strict=True):
-        pairs = zip(results.outputs, outputs, strict=True)
-        difference = max(Difference.between(name, theirs, ours, 0).largest for theirs, ours in pairs)
-        contenders.append(Contender(name, time, results.memory_bytes, results.library_bytes, difference))
-    return contenders, declined
+    where = site.target, site.threads, log, site.cc
+    sizes = footprint_of(model, *where, site.device.model) if footprint else (0, 0)
+    with load_network(model, site.device, *where) as network, model.as_file() as path:
+        return contest_for(model, site.threads).run(network, sizes, path, against, seconds, cpus)
 
 
-def _footprint(model: Model, site: Site, log: LogPath | None) -> tuple[int, int]:
+def footprint_of(
+    model: Model,
+    target: Target,
+    threads: int,
+    log: LogPath | None,
+    cc: Compiler,
+    device_model: str | None,
+    check: bool = False,
+) -> tuple[int, int]:
     """The bytes that a handle allocates, and those of the exported shared library."""
     with tempfile.TemporaryDirectory() as folder:
-        where = {"target": site.target, "threads": site.threads, "device_model": site.device.model}
-        header, library, _ = export(model, folder, name="network", log=log, cc=site.cc, check=False, **where)  # type: ignore[arg-type]
+        where = {"target": target, "threads": threads, "device_model": device_model}
+        header, library, _ = export(model, folder, name="network", log=log, cc=cc, check=check, **where)  # type: ignore[arg-type]
         sizes = {name: int(size) for name, size in re.findall(r"NETWORK_(\w+)_BYTES (\d+)", header.read_text())}
-        return sizes["PACKED"] + sizes["ARENA"] + site.threads * sizes["SCRATCH"], library.stat().st_size
+        return sizes["PACKED"] + sizes["ARENA"] + threads * sizes["SCRATCH"], library.stat().st_size

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from tvmops.bench.bundles.write import BundleWriter
 from tvmops.cli import DONE
+from tvmops.cli.models import whole_model
 from tvmops.cli.options import layers_of
 from tvmops.cli.output import say
 from tvmops.cli.validate import testers_of
@@ -13,6 +14,8 @@ from tvmops.errors import InputError
 def run(options: Namespace) -> int:
     if options.device or options.cpus:
         raise InputError("a bundle runs where it is copied to, so name its --target and leave out --device and --cpus")
+    if getattr(options, "profile", False):
+        raise InputError("a bundle takes no --profile; profile through --device")
     if options.bundle.suffix != ".pyz":
         raise InputError(f"--bundle is {str(options.bundle)!r}, but a bundle's name must end in .pyz")
     with BundleWriter(options.target, options.threads, options.log, options.cc) as bundle:
@@ -20,6 +23,8 @@ def run(options: Namespace) -> int:
             bundle.validate(testers_of(options))
         elif options.command == "tune":
             bundle.tune(layers_of(options), options.candidates)
+        elif not options.per_layer and (model := whole_model(options)) and not model.unsupported:
+            bundle.bench_model(model)
         else:
             bundle.bench(layers_of(options))
         path = bundle.write(options.bundle)

@@ -3,16 +3,21 @@
 from argparse import Namespace
 
 from tvmops.bench.bundles.collect import collect
+from tvmops.bench.contenders import Contender
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.bench import print_report
+from tvmops.cli.models import print_contenders
 from tvmops.cli.output import say
 from tvmops.records import user_log
 
 
 def run(options: Namespace) -> int:
-    passed, failures, added, report = collect(options.results, options.log)
+    passed, failures, added, report, models = collect(options.results, options.log)
     if report.layers:
         print_report(report)
+    for model in models:
+        say(f"{model.name} on {report.device}, target {report.target}, threads={report.threads}\n")
+        print_contenders([Contender(*row) for row in model.contenders], model.declined)
     for name, error in failures:
         say(f"FAILED {name}: {error}")
     say(f"{passed} passed, {len(failures)} failed on {report.device}.")

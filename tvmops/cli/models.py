@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,11 +11,12 @@ import numpy as np
 from tvmops.bench import rivals
 from tvmops.bench.agreement import Agreement, agreement, runtime_results
 from tvmops.bench.benchmark import check_rivals_can_run, shared_cpus
+from tvmops.bench.contenders import Contender, contender_table
 from tvmops.bench.models import time_model
 from tvmops.bench.profile import profile_model, profile_tables
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES
-from tvmops.bench.tables import Cell, TextTable, brief, microseconds
+from tvmops.bench.tables import Cell, TextTable, brief
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.options import destination_of, model_of
 from tvmops.cli.output import print_table, say
@@ -164,13 +165,19 @@ def _write_json(model: Model, site: Site, options: Namespace, **results: object)
         options.json.write_text(json.dumps(report | results, indent=1) + "\n", "utf-8")
 
 
+def print_contenders(contenders: Sequence[Contender], declined: Mapping[str, str]) -> None:
+    print_table(contender_table(contenders))
+    for name, reason in declined.items():
+        say(f"{name} cannot run the model: {reason}")
+
+
 def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
     if options.html:
         raise InputError("--html charts layers; add --per-layer, or use --json")
     readers, cpus = READERS[model.format], shared_cpus(options.device, options.threads, options.cpus)
     names = [name for name in rivals.select(against) if against or name in readers]
     if not set(names) <= set(readers):
-        raise InputError(f"--against is {','.join(names)}, but only {' and '.join(readers)} read this format")
+        raise InputError(f"--against is {','.join(names)}, but only {', '.join(readers)} read this format")
     with open_site(options.device, options.target, options.threads, cpus, options.cc) as site:
         check_rivals_can_run(site, against)
         if not _is_right(model, site, options):
@@ -178,25 +185,6 @@ def bench_model(model: Model, against: Sequence[str] | None, options: Namespace)
         names = names if site.device.is_local else []
         contenders, declined = time_model(model, site, names, options.log, 4 * options.time, parse_cpus(cpus))
     say(f"{model.path.name} on {site.device.model}, target {site.target}, threads={site.threads}\n")
-    rows = []
-    for name, seconds, memory, library, difference in contenders:
-        speed_up = seconds / contenders[0].seconds
-        sizes = (Cell(f"{size / 2**20:,.2f}") for size in (memory, library))
-        rows.append(
-            [
-                Cell(name),
-                Cell(microseconds(seconds)),
-                Cell(f"{speed_up:.2f}×", speed_up < 1),
-                *sizes,
-                Cell(f"{difference:.2g}"),
-            ]
-        )
-    print_table(
-        TextTable(
-            ["Runtime", "Latency µs", "Of ours", "Memory MiB", "Code and weights MiB", "Output differs by"], rows, 1
-        )
-    )
-    for name, reason in declined.items():
-        say(f"{name} cannot run the model: {reason}")
+    print_contenders(contenders, declined)
     _write_json(model, site, options, runtimes=[entry._asdict() for entry in contenders], declined=declined)
     return DONE

@@ -31,15 +31,22 @@ class _Layer(msgspec.Struct):
     seconds: _Seconds
     rivals: dict[str, _Seconds]
     declined: dict[str, str]
+    errors: dict[str, tuple[float, float]] = {}
 
     def result(self) -> LayerResult:
         op, config = operator_from_dict(self.op), Config.from_dict(self.config)
         if not isinstance(op, ImageOperator):
             raise InputError(f"a bundle cannot have timed {op}")
-        rivals = {name: RivalTime(seconds) for name, seconds in self.rivals.items()}
+        rivals = {name: RivalTime(seconds, *self.errors.get(name, ())) for name, seconds in self.rivals.items()}
         return LayerResult(
             self.name, op, self.repeats, config, self.source, self.seconds, rivals, self.declined, None, []
         )
+
+
+class ModelResult(msgspec.Struct):
+    name: str
+    contenders: Annotated[list[tuple[str, _Seconds, int, int, float]], msgspec.Meta(min_length=1)]
+    declined: dict[str, str]
 
 
 class _Results(msgspec.Struct):
@@ -51,6 +58,7 @@ class _Results(msgspec.Struct):
     checks: list[_Check]
     log: list[str]
     layers: list[_Layer]
+    models: list[ModelResult] = []
 
 
 class Collected(NamedTuple):
@@ -58,6 +66,7 @@ class Collected(NamedTuple):
     failures: list[tuple[str, str]]  # names and messages
     added: int  # records that the log did not have
     report: Report
+    models: list[ModelResult]
 
 
 def collect(path: str | os.PathLike[str], log: LogPath | None = None) -> Collected:
@@ -81,4 +90,4 @@ def collect(path: str | os.PathLike[str], log: LogPath | None = None) -> Collect
     if len(results.checks) < results.steps:
         failures.append(("the bundle", f"it was stopped after {len(results.checks)} of {results.steps} steps"))
     report = Report(results.device, results.target, results.threads, layers)
-    return Collected(passed, failures, len(records), report)
+    return Collected(passed, failures, len(records), report, results.models)

@@ -1,8 +1,10 @@
-"""What a bundle holds beside its libraries. Data and expected outputs are not shipped, but drawn again from seeds."""
+"""What a bundle holds beside its libraries. A layer's data are not shipped, but drawn again from seeds."""
 
 from typing import NamedTuple
 
+from tvmops.bench.contenders import Contest
 from tvmops.graph.layer import Layer
+from tvmops.graph.tensors import Port
 from tvmops.ops import ImageOperator
 from tvmops.schedules import Config
 from tvmops.targets import Target
@@ -36,10 +38,28 @@ class Timing(NamedTuple):
     kernels: Kernels
     source: str = ""
 
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+
+class ModelTiming(NamedTuple):
+    """`library` and `file` are names in the bundle. The code was checked when the bundle was written."""
+
+    name: str
+    library: str
+    file: str
+    ports: tuple[list[Port], list[Port]]
+    footprint: tuple[int, int]
+    contest: Contest
+
+
+Step = Check | Timing | ModelTiming
+
 
 class Contents(NamedTuple):
     target: Target
     threads: int
     checks: list[Check]
-    timings: list[Timing]
+    timings: list[Timing | ModelTiming]
     identity: str  # differs between any two bundles, so that none resumes from another's results

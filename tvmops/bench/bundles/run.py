@@ -6,14 +6,16 @@ import functools
 import json
 import math
 import multiprocessing
+import os
 import pickle
 import sys
+import tempfile
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tvmops.bench.bundles.plan import PLAN_FILE, RESULTS_FORMAT, Check, Contents, Timing
+from tvmops.bench.bundles.plan import PLAN_FILE, RESULTS_FORMAT, Contents, Step
 from tvmops.bench.bundles.steps import BundledDevice, Outcome, Steps
 from tvmops.errors import Error, InputError
 from tvmops.targets import api_of
@@ -40,7 +42,7 @@ def _steps_of_process(folder: Path, with_cudnn: bool) -> Steps:
     return Steps(folder, _plan(folder), with_cudnn)
 
 
-def _run_step(folder: Path, with_cudnn: bool, deadline: float, step: Check | Timing) -> Outcome | None:
+def _run_step(folder: Path, with_cudnn: bool, deadline: float, step: Step) -> Outcome | None:
     return None if time.monotonic() > deadline else _steps_of_process(folder, with_cudnn).run(step)
 
 
@@ -57,7 +59,7 @@ def _results_so_far(path: Path, plan: Contents, model: str) -> dict[str, Any]:
         earlier = json.loads(path.read_bytes())
         if isinstance(earlier, dict) and head.items() <= earlier.items() and len(earlier["checks"]) < head["steps"]:
             return earlier
-    return head | {"checks": [], "log": [], "layers": []}
+    return head | {"checks": [], "log": [], "layers": [], "models": []}
 
 
 def _run(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
@@ -69,17 +71,18 @@ def _run(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     run_step = functools.partial(_run_step, folder, not options.no_cudnn, time.monotonic() + options.seconds)
     with BundledDevice(folder, plan) as device:
         results = _results_so_far(path, plan, device.model)
-    steps: list[Check | Timing] = [*plan.checks, *plan.timings]
+    steps: list[Step] = [*plan.checks, *plan.timings]
     del steps[: len(results["checks"])]
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork"))
     try:
         for step, outcome in zip(steps, pool.map(run_step, steps), strict=True):
             if outcome is None:
                 break
-            name = step.name if isinstance(step, Check) else step.layer.name
+            name = step.name
             results["checks"].append({"name": name, "error": outcome.error})
             results["log"] += outcome.log
             results["layers"] += outcome.layers
+            results["models"] += outcome.models
             print(f"{len(results['checks'])}/{results['steps']} {name!a}: {outcome.error or 'passed'}", flush=True)
             # After each step, so that a run that is cut short keeps what it has.
             (draft := path.with_name(f"{path.name}.part")).write_text(json.dumps(results), "utf-8")
@@ -92,6 +95,9 @@ def _run(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
 def main(folder: Path) -> int:
     """Exit status: 0 done, 1 a check failed, 2 the bundle cannot run here, 3 steps are left."""
     options = _options()
+    # Rivals run in processes of their own, whose code and files are in the folder.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    tempfile.tempdir = str(folder)
     try:
         results = _run(folder, options)
     except (Error, OSError, BrokenExecutor) as error:

@@ -2,18 +2,25 @@
 
 import contextlib
 import fcntl
+import sys
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Contents, Timing
+from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Contents, ModelTiming, Step, Timing
 from tvmops.bench.kernels import compare
+from tvmops.bench.layer_rivals import LayerRivals
+from tvmops.bench.results import RivalTime
+from tvmops.bench.rivals import LIBRARIES, select
+from tvmops.bench.rivals.process import RivalProcess
+from tvmops.bench.rivals.runtimes import READERS
 from tvmops.errors import CheckError, DeviceError, Error, KernelCrash
 from tvmops.records import Record
 from tvmops.runtime.devices.local import LocalDevice
 from tvmops.runtime.devices.protocol import Command, Reply
+from tvmops.runtime.loaded import LoadedNetwork
 from tvmops.targets import api_of
 from tvmops.targets.cpu import Architecture
 from tvmops.testing.image_case import ImageCase
@@ -25,6 +32,9 @@ from tvmops.tuning.timing import Timer, warm_time
 
 # For each contender. A GPU's times vary far less than a CPU's.
 _CPU_SECONDS, _GPU_SECONDS = 0.2, 0.02
+_MODEL_SECONDS = 3
+# JSON has no infinity.
+_LARGEST = sys.float_info.max
 
 
 class BundledDevice(LocalDevice):
@@ -63,6 +73,7 @@ class Outcome(NamedTuple):
     error: str
     log: list[str]
     layers: list[dict[str, Any]]
+    models: list[dict[str, Any]]
 
 
 class Steps:
@@ -72,12 +83,15 @@ class Steps:
         self._folder, self._device = folder, BundledDevice(folder, plan)
         self._site = Site(self._device, plan.target, plan.threads)
         self._with_cudnn = with_cudnn and api_of(plan.target) == "cuda" and bool(find_spec("torch"))
+        self._cpu_rivals = LayerRivals(list(map(RivalProcess, [] if plan.target.api else select(None))), plan.threads)
 
-    def run(self, step: Check | Timing) -> Outcome:
-        outcome = Outcome("", [], [])
+    def run(self, step: Step) -> Outcome:
+        outcome = Outcome("", [], [], [])
         try:
             if isinstance(step, Check):
                 self._check(step)
+            elif isinstance(step, ModelTiming):
+                outcome.models.append(self._time_model(step))
             else:
                 outcome.layers.append(self._time(step, outcome.log))
         except (CheckError, KernelCrash) as error:
@@ -108,15 +122,31 @@ class Steps:
             config = search.winner
         library = self._folder / kernels.libraries[config]
         with self._site.load_checked(library, config, cases[0]) as kernel, self._device.held(alone=True):
-            rivals, declined = self._rivals(cases[0])
-            timers: list[Timer] = [partial(warm_time, kernel.time), *rivals.values()]
-            each = _GPU_SECONDS if api_of(self._site.target) else _CPU_SECONDS
-            seconds, *others = compare(timers, each * len(timers))
+            ours = partial(warm_time, kernel.time)
+            if self._site.target.api:
+                timers, declined = self._gpu_rivals(cases[0])
+                seconds, *others = compare([ours, *timers.values()], _GPU_SECONDS * (1 + len(timers)))
+                rivals = dict(zip(timers, map(RivalTime, others), strict=True))
+            else:
+                beside = self._cpu_rivals if source else self._cpu_rivals._replace(processes=[])
+                seconds, rivals, declined = beside.time_beside(ours, cases[0], _CPU_SECONDS)
         row = {"name": layer.name, "op": layer.op.tuning_form().to_dict(), "repeats": layer.repeats}
-        row |= {"config": config.to_dict(), "source": source or "bundle", "seconds": seconds}
-        return row | {"rivals": dict(zip(rivals, others, strict=True)), "declined": declined}
+        row |= {"config": config.to_dict(), "source": source or "bundle", "seconds": seconds, "declined": declined}
+        row["rivals"] = {name: rival.seconds for name, rival in rivals.items()}
+        return row | {
+            "errors": {name: (rival.wrong_share, min(rival.largest_error, _LARGEST)) for name, rival in rivals.items()}
+        }
 
-    def _rivals(self, case: ImageCase) -> tuple[dict[str, Timer], dict[str, str]]:
+    def _time_model(self, step: ModelTiming) -> dict[str, Any]:
+        path = self._folder / step.file
+        against = [name for name in READERS[path.suffix[1:]] if LIBRARIES[name].runs_models]
+        with self._device.load(self._folder / step.library, None, None, self._site.threads, False) as kernel:
+            network = LoadedNetwork(*step.ports, kernel)
+            contenders, declined = step.contest.run(network, step.footprint, path, against, _MODEL_SECONDS)
+        rows = [[*row[:-1], min(row.difference, _LARGEST)] for row in contenders]
+        return {"name": step.name, "contenders": rows, "declined": declined}
+
+    def _gpu_rivals(self, case: ImageCase) -> tuple[dict[str, Timer], dict[str, str]]:
         """Their timers, and why any has none."""
         if not self._with_cudnn:
             return {}, {}

@@ -7,15 +7,20 @@ import uuid
 import zipfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 import tvmops
 from tvmops import records, schedules, tuning_logs
-from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Contents, Kernels, Timing
+from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Contents, Kernels, ModelTiming, Timing
+from tvmops.bench.models import contest_for, footprint_of
+from tvmops.bench.rivals.runtimes import ncnn_files
 from tvmops.errors import InputError
+from tvmops.frontends.model import Model
 from tvmops.graph.layer import Layer
-from tvmops.library.loadable import submit_library
+from tvmops.library.compiler import model_request
+from tvmops.library.loadable import library_for, submit_library
 from tvmops.library.status import thread_count
 from tvmops.ops.fields import integer
 from tvmops.records.log import LogPath, readable_logs
@@ -55,6 +60,7 @@ class BundleWriter:
         self._log, self._cc, self._pool = log, cc, CompilePool()
         self._plan = Contents(self.target, self._threads, [], [], uuid.uuid4().hex)
         self._libraries: dict[str, Future[Path]] = {}
+        self._files: dict[str, bytes] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -86,6 +92,25 @@ class BundleWriter:
         for layer in layers:
             config, source = records.choose(layer.op, self.target, self._threads, self._log, device_model)
             self._plan.timings.append(Timing(layer, self._compile([ImageCase(layer.op)], [config]), source))
+
+    def bench_model(self, model: Model) -> None:
+        """Checks its code first, here or under qemu, as an export does."""
+        footprint = footprint_of(model, self.target, self._threads, self._log, self._cc, None, check=True)
+        folder, request = (
+            f"models/{len(self._plan.timings)}",
+            model_request(model, self.target, self._threads, self._log, None),
+        )
+        library, file = f"{folder}/network.so", f"{folder}/model.{model.format}"
+        self._files[library] = library_for(request, self._cc).read_bytes()
+        with model.as_file() as path:
+            # With its external data inside.
+            self._files[file] = (
+                import_module("onnx").load(path).SerializeToString() if model.format == "onnx" else path.read_bytes()
+            )
+            for source, copy in zip(ncnn_files(path), ncnn_files(Path(file)), strict=True):
+                self._files |= {str(copy): source.read_bytes()} if source.is_file() else {}
+        ports, contest = (list(model.inputs), list(model.outputs)), contest_for(model, self._threads)
+        self._plan.timings.append(ModelTiming(model.path.name, library, file, ports, footprint, contest))
 
     def _compile(self, given: Sequence[Case], configs: Sequence[Config]) -> Kernels:
         cases = [case for case in given if isinstance(case, ImageCase)]
@@ -123,3 +148,5 @@ class BundleWriter:
                     add(name, source)
         for name, library in self._libraries.items():
             add(name, library.result())
+        for name, content in self._files.items():
+            archive.writestr(name, content)

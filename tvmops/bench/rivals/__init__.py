@@ -9,7 +9,12 @@ from tvmops.errors import ToolError, unknown
 
 class RivalLibrary(NamedTuple):
     rival_class: str  # in the module that has the library's name
-    packages: tuple[str, ...]
+    packages: tuple[str, ...]  # its own is the last
+
+    @property
+    def runs_models(self) -> bool:
+        """A model needs none of the packages that write a layer as a file."""
+        return all(find_spec(package) for package in self.packages[-1:])
 
     @property
     def is_installed(self) -> bool:
@@ -21,6 +26,7 @@ LIBRARIES = {
     "onnxruntime": RivalLibrary("OnnxRuntimeLayer", ("onnx", "onnxruntime")),
     "openvino": RivalLibrary("OpenVinoLayer", ("onnx", "openvino")),
     "ncnn": RivalLibrary("Ncnn", ("ncnn",)),
+    "mnn": RivalLibrary("MnnLayer", ("onnx", "MNN")),
     "memcpy": RivalLibrary("Memcpy", ()),
 }
 INSTALL_ADVICE = "pip install 'tvmops[rivals]'"

@@ -1,5 +1,6 @@
 """Whole models in the runtimes that users have today. Each runs in a `RivalProcess`."""
 
+import importlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tvmops.bench.rivals.base import Declined
+from tvmops.bench.rivals.mnn import MnnSession
 from tvmops.bench.rivals.quiet import import_onnxruntime, import_openvino
 from tvmops.tuning.timing import time_calls
 
@@ -24,11 +27,23 @@ def _private_bytes() -> int:
 
 
 class Runtime(ABC):
-    """With `taps`, the inner tensors to return, it runs in its most literal way. Otherwise it runs as users have it."""
+    """With `taps`, the inner tensors to return, it runs in its most literal way. Otherwise it runs as users have it.
+
+    With `in_halves`, one that has float16 arithmetic uses it. `output_names` are for one that loses their order.
+    """
 
     package: str
 
-    def __init__(self, path: Path, threads: int, inputs: Sequence[np.ndarray], taps: Sequence[Any] | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        threads: int,
+        inputs: Sequence[np.ndarray],
+        taps: Sequence[Any] | None,
+        in_halves: bool = False,
+        output_names: Sequence[str] = (),
+    ) -> None:
+        self._in_halves, self._output_names = in_halves, output_names
         self._path, self._inputs, self._taps = path, list(inputs), taps
         module = self._import()
         before = _private_bytes()
@@ -55,7 +70,7 @@ class Runtime(ABC):
     def results(self) -> Results:
         tensors, taps = self._tensors(), self._taps or ()
         count = len(tensors) - len(taps)
-        mapped = set(re.findall(rf"/.*/{self.package}/.*\.so.*", Path("/proc/self/maps").read_text()))
+        mapped = set(re.findall(rf"/.*/{self.package}[/.].*\.so.*", Path("/proc/self/maps").read_text()))
         size = sum(Path(file).stat().st_size for file in (*mapped, self._path))
         return Results(tensors[:count], dict(zip(taps, tensors[count:], strict=True)), self._memory_bytes, size)
 
@@ -72,7 +87,14 @@ class LiteRt(Runtime):
 
     def _load(self, module: Any, threads: int) -> None:
         if self._taps is None:
-            self._interpreter = module.Interpreter(str(self._path), num_threads=threads)
+            if self._in_halves:
+                from tvmops.bench.rivals.tflite_writer import allowing_halves
+
+                self._interpreter = module.Interpreter(
+                    model_content=allowing_halves(self._path.read_bytes()), num_threads=threads
+                )
+            else:
+                self._interpreter = module.Interpreter(str(self._path), num_threads=threads)
         else:
             from tvmops.bench.rivals.tflite_literal import for_reference_kernels
 
@@ -157,7 +179,67 @@ class OpenVino(Runtime):
         return [tensor.data.copy() for tensor in self._request.output_tensors]
 
 
-RUNTIMES: dict[str, type[Runtime]] = {"xnnpack": LiteRt, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
-TITLES = {"xnnpack": "LiteRT", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+class Mnn(Runtime):
+    package = "_mnncengine"
+
+    def _import(self) -> Any:
+        return importlib.import_module(self.package)
+
+    def _load(self, module: Any, threads: int) -> None:
+        self._session = MnnSession(self._path, threads, self._inputs, self._in_halves)
+
+    def call(self) -> None:
+        self._session.set_input()
+        self._session.run()
+
+    def _tensors(self) -> list[np.ndarray]:
+        return list(map(self._session.outputs().__getitem__, self._output_names))
+
+
+def ncnn_files(path: Path) -> list[Path]:
+    """As pnnx names them."""
+    return [path.with_suffix(f".ncnn.{part}") for part in ("param", "bin")]
+
+
+class NcnnModel(Runtime):
+    """It reads only its own format, so it takes the files that pnnx has written beside the model."""
+
+    package = "ncnn"
+
+    def _import(self) -> Any:
+        return importlib.import_module(self.package)
+
+    def _load(self, module: Any, threads: int) -> None:
+        param, weights = ncnn_files(self._path)
+        if not (param.is_file() and weights.is_file()):
+            raise Declined(f"convert it first: pnnx {self._path.name} fp16=0")
+        if any(x.dtype != "float32" or x.shape[:1] != (1,) for x in self._inputs):
+            raise Declined("ncnn takes float32 inputs with a batch of 1")
+        self._net = module.Net()
+        self._net.opt.num_threads, self._net.opt.use_vulkan_compute = threads, False
+        for option in ("packed", "storage", "arithmetic"):
+            setattr(self._net.opt, f"use_fp16_{option}", self._in_halves)
+        if self._net.load_param(str(param)) or self._net.load_model(str(weights)):
+            raise Declined("ncnn cannot load its files")
+        self._mats = [module.Mat(x[0]).clone() for x in self._inputs]
+
+    def call(self) -> None:
+        extractor = self._net.create_extractor()
+        for number, mat in enumerate(self._mats):
+            extractor.input(f"in{number}", mat)
+        self._values = [extractor.extract(f"out{number}")[1] for number in range(len(self._output_names))]
+
+    def _tensors(self) -> list[np.ndarray]:
+        return [np.array(mat)[None] for mat in self._values]
+
+
+RUNTIMES: dict[str, type[Runtime]] = {
+    "xnnpack": LiteRt,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+    "mnn": Mnn,
+    "ncnn": NcnnModel,
+}
+TITLES = {"xnnpack": "LiteRT", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "mnn": "MNN", "ncnn": "ncnn"}
 # The runtimes that read each format, its own first.
-READERS = {"tflite": ("xnnpack", "openvino"), "onnx": ("onnxruntime", "openvino")}
+READERS = {"tflite": ("xnnpack", "openvino", "mnn"), "onnx": ("onnxruntime", "openvino", "mnn", "ncnn")}

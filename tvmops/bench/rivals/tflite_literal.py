@@ -3,9 +3,10 @@
 import struct
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from tvmops.frontends.tflite.flatbuffer import packed
 
 _KINDS = schema.BuiltinOperator
 
@@ -22,9 +23,7 @@ def for_reference_kernels(content: bytes) -> bytes:
             _as_transpose_conv(model, node)
     if len(model.buffers) == count:
         return content
-    builder = flatbuffers.Builder(0)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return packed(model)
 
 
 def _new_buffer(model: Any, values: np.ndarray) -> int:

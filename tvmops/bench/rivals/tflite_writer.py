@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from tvmops.frontends.tflite.flatbuffer import packed
 
 
 class TfliteWriter:
@@ -49,6 +50,12 @@ class TfliteWriter:
 
     def serialize(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
         self.graph.inputs, self.graph.outputs = list(inputs), list(outputs)
-        builder = flatbuffers.Builder(0)
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return packed(self.model)
+
+
+def allowing_halves(content: bytes) -> bytes:
+    """A model with the mark that lets XNNPACK compute in float16, where the CPU can."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    model.buffers.append(schema.BufferT(np.frombuffer(b"fp16accfp16", "uint8")))
+    model.metadata = [*(model.metadata or ()), schema.MetadataT("reduced_precision_support", len(model.buffers) - 1)]
+    return packed(model)

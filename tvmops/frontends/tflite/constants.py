@@ -12,10 +12,10 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tvmops.frontends.tflite.flatbuffer import packed
 from tvmops.frontends.values import Unsupported
 
 # These have state, subgraphs or chance in them.
@@ -40,9 +40,7 @@ def model_of_one_node(
     node.opcodeIndex, node.inputs, node.outputs = 0, [next(numbers) if pair else -1 for pair in inputs], list(numbers)
     graph = schema.SubGraphT(tensors=tensors, inputs=[], outputs=node.outputs, operators=[node])
     buffers = [schema.BufferT(), *(schema.BufferT(data=content) for _, content in given)]
-    builder = flatbuffers.Builder(0)
-    builder.Finish(schema.ModelT(3, [code], [graph], buffers=buffers).Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return packed(schema.ModelT(3, [code], [graph], buffers=buffers))
 
 
 class Evaluator:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tvmops.errors import unknown
 from tvmops.frontends.cutting import Cut, needed_part
+from tvmops.frontends.tflite.flatbuffer import packed
 
 
 def tensor_name(name: bytes | None, index: int) -> str:
@@ -40,9 +40,7 @@ def cut_content(content: bytes, cut: Cut) -> bytes:
     for buffer in model.buffers:
         if buffer.offset > 1:
             buffer.data, buffer.offset, buffer.size = np.frombuffer(content, "uint8", buffer.size, buffer.offset), 0, 0
-    builder = flatbuffers.Builder(0)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+    return packed(model)
 
 
 def write_cut(path: Path, cut: Cut, destination: Path) -> None:
