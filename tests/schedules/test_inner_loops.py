@@ -1,4 +1,4 @@
-"""The inner loops of default kernels, as assembly. Run with -rP to see llvm-mca's estimates."""
+"""The inner loops of default kernels, as assembly."""
 
 import re
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tvmops import Conv2d, DepthwiseConv2d, configs
+from tvmops import Conv2d, DepthwiseConv2d, Quant, configs
 from tvmops.backends import source_text
 from tvmops.schedules import default_config
 from tvmops.targets import get_target
@@ -18,9 +18,9 @@ LAYERS = {
 }
 # For dense float32, dense int8 and depthwise int8.
 MULTIPLIES = {
-    "cortex-a7": ("vfma.f32", "vmlal.s16", "vmlal.s16"),
-    "cortex-a53": ("fmla", "smlal", "smlal"),
-    "cortex-a72": ("fmla", "smlal", "smlal"),
+    "cortex-a7": ("vfma.f32", "vmull.s8", "vmlal.s16"),
+    "cortex-a53": ("fmla", "smull", "smlal"),
+    "cortex-a72": ("fmla", "smull", "smlal"),
     "cortex-a76": ("fmla", "sdot", "smlal"),
     "neoverse-n1": ("fmla", "sdot", "smlal"),
     "neoverse-v2": ("fmla", "smmla", "smlal"),
@@ -74,6 +74,16 @@ def test_int8_depthwise_multiplies_two_taps_at_once_without_crossing_lanes(cpu):
     assert not [line for line in lines if line.startswith(("vpermd", "vpermw", "vpermt2w", "vpermi2w"))]
 
 
+@pytest.mark.parametrize(("cpu", "multiply"), [("cortex-a76", "sdot"), ("cortex-a72", "smlsl")])
+def test_int8_depthwise_on_arm_multiplies_bytes_and_requantizes_in_two_steps(cpu, multiply):
+    quant = Quant(weight_scale=0.01, rounding="tflite")
+    op, target = LAYERS["depthwise"]("int8").replace(quant=quant, activation="relu"), get_target(cpu)
+    assembly = source_text(op, target, default_config(op, target, 1), "asm")
+    names = {line.split()[0] for loop in loops_of(assembly) for line in loop}
+    assert {multiply, "sqrdmulh", "sqshl", "sqrshrn"} <= names
+    assert names.isdisjoint({"smlal", "abs", "ushl"})
+
+
 def mca(cpu, instructions):
     program = shutil.which("llvm-mca-19") or pytest.skip("llvm-mca-19 is not installed")
     command = [program, "-mtriple=aarch64", f"-mcpu={cpu}", "-iterations=200", "-resource-pressure=false"]
@@ -92,10 +102,9 @@ def mca(cpu, instructions):
 def test_llvm_mca_expects_the_multiply_pipes_to_be_full(cpu, dtype, share, layer):
     loop, multiplies = inner_loop(cpu, layer, dtype)
     cycles, _ = mca(cpu, loop[:-1])
+    multiplies += [line for line in loop if line.startswith("smlsl")]
     _, peak_cycles = mca(cpu, multiplies * 4)
-    reached = peak_cycles / 4 / (cycles / 200)
-    print(f"{cpu} {dtype} {layer}: {reached:.0%} of the {multiplies[0].split()[0]} peak")
-    assert reached >= share
+    assert peak_cycles / 4 / (cycles / 200) >= share
 
 
 @pytest.mark.parametrize("cpu", ["znver3", "cortex-a53"])

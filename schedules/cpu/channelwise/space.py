@@ -126,13 +126,19 @@ class ChannelwiseSpace(CpuSpace):
         weights = min((rows - 1) * down.stride + 1, down.taps) * across.taps
         held = (rows * pixels + weights + 1) * self._registers_per_sum
         # On AArch64 nothing pins the order, and LLVM loads ahead.
-        held += 8 * (self.target.arch == "aarch64")
+        held += (4 + across.span(pixels) // 2) * (self.target.arch == "aarch64")
         return max(-spare_registers(self.format, self.target, 0, 0, held), 0)
 
     def _register_tiles(self) -> list[Knobs]:
         (rows, columns), taps = self.op.sweeps, math.prod(self.op.kernel)
-        shares_rows = self.format != formats.PAIRS and rows.dilation == 1 and rows.taps > rows.stride
+        shares_rows = (
+            self.format not in (formats.PAIRS, formats.LANEWISE_BYTE_PAIRS)
+            and rows.dilation == 1
+            and rows.taps > rows.stride
+        )
         most = min((self.target.isa.registers - 2) // self._registers_per_sum, _MOST_PRODUCTS // taps)
+        if self.format.adds_pairs and self.target.arch == "armv7":
+            most = min(most, 2)  # LLVM spills the products of more
         # A few spills cost little where a multiply can take a weight from memory, or loads have pipes to spare.
         most_spills = 5 * (self.target.arch == "x86_64" and self.target.isa.lanes > 4) + 24 * (
             self.target.arch == "aarch64"
@@ -142,8 +148,7 @@ class ChannelwiseSpace(CpuSpace):
             for height in range(min(rows.outputs, 4 if shares_rows else 1), 0, -1)
             for width in range(min(columns.outputs, most // height, 8), 0, -1)
             for peeled in (0, 1)
-            if (width > 1 or columns.outputs == 1 or self.format.adds_pairs)
-            and (height == 1 or self._spills(height, width) <= most_spills)
+            if (width > 1 or columns.outputs == 1) and (height == 1 or self._spills(height, width) <= most_spills)
         ]
         return [tile for tile in tiles if not tile["peeled"] or self._can_peel(tile)]
 

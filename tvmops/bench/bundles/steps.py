@@ -134,7 +134,7 @@ class Steps:
         row |= {"config": config.to_dict(), "source": source or "bundle", "seconds": seconds, "declined": declined}
         row["rivals"] = {name: rival.seconds for name, rival in rivals.items()}
         return row | {
-            "errors": {name: (rival.wrong_share, min(rival.largest_error, _LARGEST)) for name, rival in rivals.items()}
+            "errors": {name: (rival.wrong_share, min(rival.worst_error, _LARGEST)) for name, rival in rivals.items()}
         }
 
     def _time_model(self, step: ModelTiming) -> dict[str, Any]:
