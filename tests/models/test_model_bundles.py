@@ -12,7 +12,8 @@ from tvmops.cli import main
 def bundled(tmp_path, *options):
     assert main(["bench", *options, "--bundle", str(tmp_path / "bench.pyz")]) == 0
     subprocess.run([sys.executable, "bench.pyz"], cwd=tmp_path, check=True)
-    assert main(["collect", str(results := tmp_path / "bench.results.json")]) == 0
+    results = tmp_path / "bench.results.json"
+    assert main(["collect", str(results)]) == 0
     return json.loads(results.read_text())
 
 
