@@ -70,7 +70,11 @@ class ChannelSpace(CpuSpace):
             )
         if self.format.adds_pairs and self.target.arch == "aarch64":
             # LLVM keeps all four turns of each pixel's operands.
-            return spare_registers(self.format, self.target, pixels, vectors, 2 * pixels + 1)
+            # For a core in order, it loads wide rows of weights early.
+            early = 2 * vectors * (self.target.core.is_in_order and pixels == 2)
+            return spare_registers(self.format, self.target, pixels, vectors, 2 * pixels + 3 + early)
+        if self.format == formats.HALF and self.by_lane and pixels > 8:
+            return -1  # Only the lower 16 registers can give a lane to a float16 product.
         held = ceil_div(pixels, 2 if self.target.arch == "armv7" else 1) + min(vectors, 2) if self.by_lane else None
         return spare_registers(self.format, self.target, pixels, vectors, held)
 

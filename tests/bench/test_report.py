@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tvmops
-from tvmops.bench.benchmark import _errors
+from tvmops.bench.layer_rivals import _errors
 from tvmops.bench.results import LayerResult, Report, RivalTime, Roof
 from tvmops.bench.tables import layer_table
 

@@ -50,6 +50,8 @@ def inner_loop(cpu, layer, dtype):
     multiply = MULTIPLIES[cpu][0 if dtype == "float32" else 2 if layer == "depthwise" else 1]
     # Channelwise tiles have no inner loop, and the fastest keep some weights on the stack.
     config = next(config for config in configs(op, target) if config.algorithm != "channelwise")
+    if config.algorithm == "winograd":  # Its operands outgrow bytes.
+        multiply = {"smull": "smlal", "vmull.s8": "vmlal.s16"}.get(multiply, multiply)
     assembly = source_text(op, target, config, "asm")
     found = [(loop, [line for line in loop if line.startswith(multiply)]) for loop in loops_of(assembly)]
     return max(found, key=lambda pair: len(pair[1]) / len(pair[0]))

@@ -1,15 +1,9 @@
 """Matches the arrays that users pass to the flat buffers that kernels read and write."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tvmops.errors import InputError
-from tvmops.graph.tensors import Port
 from tvmops.ops import Image
-from tvmops.ops.arguments import as_array, check_dtype
 from tvmops.runtime.native import address_as_int
 from tvmops.targets.cpu import CACHE_LINE_BYTES
 
@@ -43,21 +37,3 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype, size_in_bytes: int) -> np
         return np.empty(shape, dtype)
     memory = np.empty(size_in_bytes + CACHE_LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_as_int(memory) % CACHE_LINE_BYTES)
-
-
-def check_count(what: str, ports: Sequence[Port], values: Sequence[Any]) -> None:
-    if len(values) != len(ports):
-        names = [port.name for port in ports]
-        raise InputError(f"{len(values)} {what}s were given, but the model has {len(names)}: {names}")
-
-
-def checked_arrays(what: str, ports: Sequence[Port], values: Sequence[Any]) -> list[np.ndarray]:
-    """One array for each port, without a copy."""
-    check_count(what, ports, values)
-    arrays = [as_array(what, value) for value in values]
-    for port, array in zip(ports, arrays, strict=True):
-        if array.shape != port.shape:
-            raise InputError(f"{what} {port.name!r} has shape {array.shape}, but must have {port.shape}")
-        if array.dtype != port.number.dtype:
-            check_dtype(f"{what} {port.name!r}", array, port.number.dtype)
-    return arrays

@@ -11,9 +11,9 @@ from tvmops.library.compiler import model_request
 from tvmops.library.loadable import library_for, link_plan, temporary_library
 from tvmops.library.plan import Plan
 from tvmops.records.log import LogPath
-from tvmops.runtime.arrays import checked_arrays
 from tvmops.runtime.devices.base import Device, LoadedKernel
 from tvmops.runtime.devices.flat import Flat
+from tvmops.runtime.ports import checked_arrays
 from tvmops.targets import Target
 from tvmops.toolchain.compilers import Compiler, find_toolchain
 

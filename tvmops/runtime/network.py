@@ -13,9 +13,10 @@ from tvmops.library.compiler import Request
 from tvmops.library.loadable import library_for
 from tvmops.library.status import Status
 from tvmops.records.lookup import Choice
-from tvmops.runtime.arrays import check_count, checked_arrays, new_array
+from tvmops.runtime.arrays import new_array
 from tvmops.runtime.device_arrays import ARRAYS
 from tvmops.runtime.native import GpuHandle, Handle, Library, address
+from tvmops.runtime.ports import check_count, checked_arrays
 from tvmops.targets import Target
 
 

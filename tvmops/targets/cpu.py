@@ -47,6 +47,10 @@ class Core:
     family: str  # names its cost table
 
     @property
+    def is_in_order(self) -> bool:
+        return self.model in ("cortex-a7", "cortex-a53", "cortex-a55")
+
+    @property
     def adds_outpace_multiplies(self) -> bool:
         """Whether an integer multiply is worth trading for an addition: most vector pipes add, but few multiply."""
         return self.model in ("znver2", "znver3")
