@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 import tvmops
 from tvmops.library import loadable as library
 from tvmops.targets import get_target
-from tvmops.toolchain.cache import cached, source_digest
+from tvmops.toolchain.cache import cached, prune, source_digest
 
 OP = tvmops.Conv2d((1, 6, 6, 8), out_channels=16, kernel=1)
 
@@ -41,7 +42,7 @@ def test_the_key_covers_all_that_shapes_the_code(cache, monkeypatch):
     changes = [{}, {"op": OP.replace(activation="relu")}, {"target": lesser}, {"config": second}]
     paths = {library.build_library(**base | change) for change in [*changes, {"resizable": True}, {"cc": "cc -g"}]}
     assert library.build_library(**base) in paths
-    monkeypatch.setattr(library, "source_digest", lambda *_: "edited")
+    monkeypatch.setattr("tvmops.library.identity.source_digest", lambda *_: "edited")
     assert len(paths | {library.build_library(**base)}) == 7
 
 
@@ -61,3 +62,24 @@ def test_a_cached_kernel_needs_no_tvm():
     """
     exec(script, {})
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "8.0 8.0 False\n"
+
+
+def test_the_entries_used_longest_ago_go_first_and_no_other_file(cache):
+    paths = [cached("entry", (number,), lambda: bytes(1000)) for number in range(4)]
+    (own := cache / "notes.txt").write_bytes(bytes(9000))
+    for age, path in enumerate([*paths[::-1], own]):
+        os.utime(path, (0, 1000 - age))
+    cached("entry", (0,), bytes)
+    prune(cache, 2500)
+    assert set(cache.iterdir()) == {paths[0], paths[3], own}
+    prune(cache, 0)
+    assert set(cache.iterdir()) == {paths[0], own}
+
+
+def test_a_home_that_cannot_be_written_needs_no_cache(tmp_path):
+    (tmp_path / "home").write_text("a file")
+    (tmp_path / "tmp").mkdir()
+    settings = {"TVMOPS_CACHE_DIR": "", "XDG_CACHE_HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
+    script = f"import numpy; from tvmops import *; build({OP!r}, numpy.ones({OP.weight_shape}, 'float32'))"
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+    assert not list((tmp_path / "tmp").iterdir())

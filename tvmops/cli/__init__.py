@@ -1,14 +1,17 @@
 """The `tvmops` command. A subcommand's module is imported only to run it, so that `--help` is instant."""
 
+import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from tvmops.cli.parser import make_parser
 from tvmops.errors import DeviceError, Error, InputError, ToolError
@@ -23,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = make_parser().parse_args(argv)
         options.started = started
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _cleaning_up_on_sigterm():
             warnings.showwarning = lambda message, *_: _report("warning", message)
             status = _run("bundle" if getattr(options, "bundle", None) else options.command, options)
         sys.stdout.flush()
@@ -46,9 +49,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
 
 
+@contextlib.contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """As an exception, the signal unwinds through whatever has made temporary files or processes."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _run(command: str, options: Namespace) -> int:
     """An export holds all the shapes that were given. Other commands take them one by one."""
     run, shapes = importlib.import_module(f"tvmops.cli.{command}").run, getattr(options, "shapes", [])
+    if sys.stderr.isatty():
+        from tvmops.cli.output import counting
+        from tvmops.toolchain.workers import progress
+
+        progress.set(partial(counting, "Compiling"))
     if len(shapes) < 2 or command == "export":
         return run(options)
     if command not in ("show", "tune", "validate"):

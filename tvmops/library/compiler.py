@@ -1,13 +1,16 @@
 """Compiles graphs to plans. This is the one way from an operator or a model to code."""
 
+import contextlib
+import pickle
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvmops.backends import backend_of
-from tvmops.backends.manifest import CompiledNode
+from tvmops.backends.manifest import CompiledNode, Launch
 from tvmops.errors import InputError
 from tvmops.graph.nodes import Graph, SingleOperator
 from tvmops.graph.signature import Signature, signature_of
+from tvmops.library.identity import generator_identity
 from tvmops.library.plan import Plan
 from tvmops.ops import Operator
 from tvmops.ops.fields import refuse
@@ -15,6 +18,8 @@ from tvmops.records.log import LogPath
 from tvmops.records.networks import choose_configs, packing_alike
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
+from tvmops.toolchain.cache import Entry
+from tvmops.toolchain.symbols import with_prefixed_symbols
 from tvmops.toolchain.workers import compile_all
 
 
@@ -25,6 +30,13 @@ class Request(NamedTuple):
     target: Target
     configs: Sequence[Config]
     resizable: bool = False
+
+
+class _Job(NamedTuple):
+    signature: Signature
+    target: Target
+    config: Config
+    resizable: bool
 
 
 def refuse_options(**options: object) -> None:
@@ -56,18 +68,56 @@ def check_model(graph: Graph, target: Target) -> None:
 
 
 def compile_plans(requests: Sequence[Request], prefix: str = "tvmops_code") -> list[Plan]:
-    """Nodes that differ only in their weights and their tensors' places share their code."""
+    """Nodes that differ only in their weights and their tensors' places share their code.
+
+    That of a network's nodes is cached. Single operators are not, since the tuner compiles thousands once each.
+    """
     jobs = [
-        [(signature_of(node)[0], target, config, resizable) for node, config in zip(graph.nodes, configs, strict=True)]
+        [
+            _Job(signature_of(node)[0], target, config, resizable)
+            for node, config in zip(graph.nodes, configs, strict=True)
+        ]
         for graph, target, configs, resizable in requests
     ]
     distinct = list(dict.fromkeys(job for own in jobs for job in own))
-    results = compile_all(_compile_node, [(*job, f"{prefix}{number}_") for number, job in enumerate(distinct)])
+    if all(isinstance(request.graph, SingleOperator) for request in requests):
+        results = list(
+            compile_all(_compile_node, [(*job, f"{prefix}{number}_") for number, job in enumerate(distinct)])
+        )
+    else:
+        results = [_with_prefix(node, prefix) for node in _through_cache(distinct)]
     compiled = dict(zip(distinct, results, strict=True))
     return [
         Plan(request.graph, request.target, tuple(map(compiled.__getitem__, own)))
         for request, own in zip(requests, jobs, strict=True)
     ]
+
+
+def _through_cache(jobs: Sequence[_Job]) -> list[CompiledNode]:
+    identity = generator_identity(
+        op for job in jobs for op in (job.signature.op, *(op for op, _ in job.signature.epilogue))
+    )
+    entries = {job: Entry("node", (job, identity)) for job in jobs}
+    nodes = {job: pickle.loads(content) for job, entry in entries.items() if (content := entry.read())}
+    missing = [job for job in jobs if job not in nodes]
+    results = compile_all(_compile_node, [(*job, f"_{entries[job].digest[:16]}") for job in missing])
+    # Each is kept as it comes, so that an interrupted build goes on where it was.
+    with contextlib.closing(results):
+        for job, node in zip(missing, results, strict=True):
+            entries[job].write(pickle.dumps(node))
+            nodes[job] = node
+    return [nodes[job] for job in jobs]
+
+
+def _with_prefix(node: CompiledNode, prefix: str) -> CompiledNode:
+    """Two exports that hold the same node can then be linked into one program."""
+
+    def renamed(launches: Sequence[Launch]) -> tuple[Launch, ...]:
+        return tuple(launch if launch.code else launch._replace(symbol=prefix + launch.symbol) for launch in launches)
+
+    variants = tuple(variant._replace(launches=renamed(variant.launches)) for variant in node.variants)
+    code = node.object_code and with_prefixed_symbols(node.object_code, prefix)
+    return node._replace(object_code=code, packing=renamed(node.packing), variants=variants)
 
 
 def plan_for(op: Operator, target: Target, config: Config) -> Plan:

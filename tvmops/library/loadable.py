@@ -4,23 +4,19 @@ A plan's library holds only its object code and its tables, so it links quickly 
 """
 
 import hashlib
-import importlib.util
 import os
-import sys
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-import tvmops
-from tvmops import schedules
 from tvmops.graph.nodes import Graph, SingleOperator
 from tvmops.graph.signature import signature_of
 from tvmops.library.compiler import Request, compile_plans
 from tvmops.library.drivers import api_flags, driver_library
 from tvmops.library.glibc import system_libraries
+from tvmops.library.identity import generator_identity
 from tvmops.library.plan import Plan
 from tvmops.library.source import C_SOURCES, Source
 from tvmops.library.status import constants_header
@@ -63,7 +59,12 @@ def library_for(request: Request, cc: Compiler = None, directory: str | Path | N
         return link_plan(compile_plans([request])[0], toolchain)
 
     if directory is None:
-        key = (_digest(request.graph), *request[1:], toolchain.identity, _generator_identity(request))
+        key = (
+            _digest(request.graph),
+            *request[1:],
+            toolchain.identity,
+            generator_identity(node.op for node in request.graph.nodes),
+        )
         return cached("kernel.so", key, make)
     content = make()
     descriptor, path = tempfile.mkstemp(".so", "kernel-", directory)
@@ -117,25 +118,3 @@ def _digest(graph: Graph) -> str:
         for array in (node.weights, node.bias, *(x.buffer.data for x in tensors)):
             digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
     return digest.hexdigest()
-
-
-def _generator_identity(request: Request) -> tuple[object, ...]:
-    """Changes with anything that could change generated code, and is found without importing TVM."""
-    package = Path(tvmops.__file__).parent
-    folders = [package / name for name in ("ops", "definition", "targets", "graph", "backends", "library", "toolchain")]
-    tvm = importlib.util.find_spec("tvm")
-    installed = tvm and tvm.origin and Path(tvm.origin).stat().st_mtime_ns
-    kinds = {*(type(node.op) for node in request.graph.nodes), *schedules.space_classes()}
-    return source_digest(*folders, Path(schedules.__file__).parent), installed, sorted(map(_outside_source, kinds))
-
-
-def _outside_source(kind: type) -> str:
-    """A digest of the file that holds a user's own class and, for one laid out as a family, of its folder."""
-    if kind.__module__.startswith("tvmops."):
-        return ""
-    path = Path(getattr(sys.modules[kind.__module__], "__file__", ""))
-    if not path.is_file():
-        return uuid.uuid4().hex  # typed into an interpreter, so never found again
-    return (
-        source_digest(path.parent) if path.stem in ("spec", "space") else hashlib.sha256(path.read_bytes()).hexdigest()
-    )

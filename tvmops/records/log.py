@@ -1,11 +1,13 @@
 """A tuning log on disk: JSON Lines that are only ever appended to."""
 
 import fcntl
+import functools
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tvmops import tuning_logs
 from tvmops.errors import InputError, LogWarning, ToolError
@@ -23,6 +25,9 @@ _OTHER_FORMAT = re.compile(rb'vmops_log"(?!:%d,)\s*:\s*(?!%d\b)(\d{1,9})\s*[,}]'
 _RECORD_START = re.compile(r'(?=\{\s*"tvmops_log")')
 # `cat` also leaves byte order marks inside a file, and a power cut leaves zeros.
 _FILLER = " \t\r\n\ufeff\0"
+_SHAPE = re.compile(rb'"input_shape":(\[[0-9,]*\])')
+# About 20,000 records.
+_HISTORY_BYTES = 8 << 20
 
 
 class Log:
@@ -39,9 +44,35 @@ class Log:
 
         `trials=False` saves the time of parsing trials, and leaves them out.
         """
+        data = self._read() if trials else _without_trials(self._version())
+        return [
+            record
+            for record in self._parsed(data, _shape_pattern(op) if op else rb"\S", trials)
+            if op in (None, record.op)
+        ]
+
+    def records_for_tuning(self, ops: Collection[Operator]) -> list[Record]:
+        """Those of some operators, and of the others at least the newest, which the cost model learns from."""
         data = self._read()
+        cut = data.rfind(b"\n", 0, max(len(data) - _HISTORY_BYTES, 0)) + 1
+        wanted = {str(list(op.inputs[0].shape)).replace(" ", "").encode() for op in ops}
+        older = data[:cut].split(b"\n")
+        kept = b"\n".join(
+            line if (shape := _SHAPE.search(line)) is None or shape[1] in wanted else b"" for line in older
+        )
+        return self._parsed(kept + data[cut:], rb"\S", trials=True)
+
+    def _version(self) -> "_Version":
+        try:
+            facts = self.path.stat()
+        except OSError as error:
+            raise InputError(f"cannot read the log {self.path}: {error.strerror}") from error
+        return _Version(self.path, facts.st_ino, facts.st_size, facts.st_mtime_ns)
+
+    def _parsed(self, data: bytes, pattern: bytes, trials: bool) -> list[Record]:
+        """The lines on which `pattern` matches."""
         records, damaged = [], []
-        for start, end in _lines_with(_shape_pattern(op) if op else rb"\S", data):
+        for start, end in _lines_with(pattern, data):
             for piece in _RECORD_START.split(data[start:end].decode("utf-8-sig", "replace")):
                 try:
                     if (text := piece.strip(_FILLER)) and (trials or '"kind":"trial"' not in text):
@@ -52,8 +83,8 @@ class Log:
             start, reason = damaged[0]
             line = data.count(b"\n", 0, start) + 1
             others = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
-            warnings.warn(f"{self.path}: skipped damaged line {line} ({reason}){others}", LogWarning, stacklevel=2)
-        return [record for record in records if op in (None, record.op) and (trials or record.kind != "trial")]
+            warnings.warn(f"{self.path}: skipped damaged line {line} ({reason}){others}", LogWarning, stacklevel=3)
+        return [record for record in records if trials or record.kind != "trial"]
 
     def prepare(self) -> None:
         """Creates the log if need be, and refuses one that records must not be appended to."""
@@ -92,6 +123,20 @@ class Log:
         if not _MARK.search(data) and not _OPENING.startswith(data.decode("utf-8-sig", "replace").strip(_FILLER)):
             raise InputError(f"{self.path} is not a tuning log: it has no line of UTF-8 JSON with a 'tvmops_log' field")
         return data
+
+
+class _Version(NamedTuple):
+    path: Path
+    inode: int
+    size: int
+    changed: int
+
+
+@functools.lru_cache(maxsize=8)
+def _without_trials(version: _Version) -> bytes:
+    """A log's text with most trials as empty lines. A model looks up each of its layers in it."""
+    lines = Log(version.path)._read().split(b"\n")
+    return b"\n".join(b"" if b'"kind":"trial"' in line and line.count(b"tvmops_log") == 1 else line for line in lines)
 
 
 def user_log() -> Log:

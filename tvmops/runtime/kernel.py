@@ -56,10 +56,6 @@ def build(  # type: ignore[misc]
         check_model(op, chosen)
     if chosen.api and not can_launch(device := host_gpu(chosen.api), chosen.gpu):
         raise DeviceError(f"{device.model} cannot run target {chosen.name!r}; use tvmops.export for it")
-    if not (chosen.api or machine.can_run(chosen)):
-        raise DeviceError(
-            f"this machine ({machine.target}) cannot run target {chosen.name!r}; use tvmops.export for it"
-        )
     chosen, threads = driven_by(chosen, machine.target.arch), chosen.threads(thread_count(threads))
     if isinstance(op, Graph):
         choices = choose_configs(op, chosen, threads, log, machine.model)
@@ -168,6 +164,11 @@ class Kernel(Network):
         if given is None:
             out[...] = output.view(destination)
         return out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built again, with the same config."""
+        arguments = self._parameters, self.target, self.threads, self._log, self.config
+        return type(self), arguments, {"source": self.source, "configs": self.configs, "_forced": self._forced}
 
     def __repr__(self) -> str:
         return f"<Kernel {self.op} for {self.target}, threads={self.threads}: {self.config}>"

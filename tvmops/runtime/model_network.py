@@ -20,9 +20,14 @@ class ModelNetwork(Network):
         self, graph: Graph, target: Target, threads: int, choices: Sequence[Choice], build: Callable[[Graph], Network]
     ) -> None:
         super().__init__(graph, target, threads, choices)
+        self._recipe = graph, target, threads, choices, build
         reshaped, self._shapes = graph.reshaped, tuple(port.shape for port in self.inputs)
         names, kept = [port.name for port in self.inputs], functools.lru_cache(_KEPT_SHAPES)
         self._for_shapes = reshaped and kept(lambda shapes: build(reshaped(dict(zip(names, shapes, strict=True)))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built again, with the same configs."""
+        return type(self), self._recipe
 
     def __call__(self, *inputs: Any, out: Any = None, queue: Any = None) -> Any:
         """As for any network, or with one dict of inputs by name. For other shapes the model is built again."""

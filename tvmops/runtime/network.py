@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tvmops.errors import InputError
+from tvmops.errors import DeviceError, InputError
 from tvmops.graph.nodes import Graph
 from tvmops.library.compiler import Request
 from tvmops.library.loadable import library_for
@@ -18,6 +18,7 @@ from tvmops.runtime.device_arrays import ARRAYS
 from tvmops.runtime.native import GpuHandle, Handle, Library, address
 from tvmops.runtime.ports import check_count, checked_arrays
 from tvmops.targets import Target
+from tvmops.targets.host import host_machine
 
 
 class Network:
@@ -37,6 +38,10 @@ class Network:
     ) -> None:
         self.inputs, self.outputs, self.target, self.threads = graph.inputs, graph.outputs, target, threads
         self.configs, self._weights = list(choices), (weights, bias)
+        if not (target.api or host_machine().can_run(target)):
+            raise DeviceError(
+                f"this machine ({host_machine().target}) cannot run target {target.name!r}; use tvmops.export for it"
+            )
         self._library = Library(library_for(Request(graph, target, [choice.config for choice in choices])))
         self._new_outputs = [
             partial(new_array, y.shape, np.dtype(y.number.dtype), y.buffer.nbytes) for y in self.outputs

@@ -1,15 +1,27 @@
-"""The disk cache of compiled libraries and programs."""
+"""The disk cache of compiled nodes, libraries and programs."""
 
+import atexit
+import contextlib
 import functools
 import hashlib
 import os
+import re
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from tvmops.errors import ToolError
 
 _SEAL_BYTES = hashlib.sha256().digest_size
+_ENTRY = re.compile("[0-9a-f]{40}-.+")
+LIMIT_BYTES = 1 << 30
+# An entry that was used so recently may be about to be loaded.
+_IN_USE_SECONDS = 300
+# Listing the cache takes long beside writing a small entry.
+_BYTES_BETWEEN_PRUNINGS = 16 << 20
+_bytes_to_next_pruning = 0
 
 
 def cache_directory() -> Path:
@@ -17,7 +29,19 @@ def cache_directory() -> Path:
         return Path(chosen).absolute()
     import platformdirs
 
-    return platformdirs.user_cache_path("tvmops")
+    return _usable(platformdirs.user_cache_path("tvmops"))
+
+
+@functools.cache
+def _usable(folder: Path) -> Path:
+    """Under a read-only home, a folder that ends with the process takes the cache's place."""
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    temporary, owner = tempfile.mkdtemp(prefix="tvmops-cache-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True))
+    return Path(temporary)
 
 
 @functools.cache
@@ -31,30 +55,63 @@ def source_digest(*folders: Path) -> str:
 
 
 def cached(name: str, key: tuple[object, ...], make: Callable[[], bytes]) -> Path:
-    """The executable file that `make` returns for `key`, made now if it is missing or damaged.
-
-    An entry ends with a hash of the rest, which loaders ignore. Being one file, it appears whole or not at all.
-    """
-    path = cache_directory() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}-{name}"
-    if _is_intact(path):
-        return path
-    content = make()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, name)
-            draft.write_bytes(content + hashlib.sha256(content).digest())
-            draft.chmod(0o755)
-            draft.replace(path)
-    except OSError as error:
-        problem = f"cannot write to the cache {str(path.parent)!r}: {error.strerror}"
-        raise ToolError(f"{problem}. Set TVMOPS_CACHE_DIR to another folder") from None
-    return path
+    """The executable file that `make` returns for `key`, made now if it is missing or damaged."""
+    entry = Entry(name, key)
+    if entry.read() is None:
+        entry.write(make())
+    return entry.path
 
 
-def _is_intact(path: Path) -> bool:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return False
-    return hashlib.sha256(content[:-_SEAL_BYTES]).digest() == content[-_SEAL_BYTES:] and os.access(path, os.X_OK)
+class Entry:
+    """A file that ends with a hash of the rest, which loaders ignore. It appears whole or not at all."""
+
+    def __init__(self, name: str, key: tuple[object, ...]) -> None:
+        self.digest = hashlib.sha256(repr(key).encode()).hexdigest()[:40]
+        self.path = cache_directory() / f"{self.digest}-{name}"
+
+    def read(self) -> bytes | None:
+        """None if it is missing or damaged."""
+        try:
+            sealed = self.path.read_bytes()
+        except OSError:
+            return None
+        content, seal = sealed[:-_SEAL_BYTES], sealed[-_SEAL_BYTES:]
+        if hashlib.sha256(content).digest() != seal or not os.access(self.path, os.X_OK):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(self.path)
+        return content
+
+    def write(self, content: bytes) -> None:
+        folder = self.path.parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.TemporaryDirectory(dir=folder) as drafts:
+                draft = Path(drafts, "entry")
+                draft.write_bytes(content + hashlib.sha256(content).digest())
+                draft.chmod(0o755)
+                draft.replace(self.path)
+        except OSError as error:
+            problem = f"cannot write to the cache {str(folder)!r}: {error.strerror}"
+            raise ToolError(f"{problem}. Set TVMOPS_CACHE_DIR to another folder") from None
+        global _bytes_to_next_pruning
+        _bytes_to_next_pruning -= len(content)
+        if _bytes_to_next_pruning <= 0:
+            _bytes_to_next_pruning = _BYTES_BETWEEN_PRUNINGS
+            prune(folder, LIMIT_BYTES)
+
+
+def prune(folder: Path, limit: int) -> None:
+    """Deletes the entries that were used longest ago, until the rest take `limit` bytes. Other files stay."""
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            if _ENTRY.fullmatch(path.name):
+                entries.append(((facts := path.stat()).st_mtime, facts.st_size, path))
+    excess = sum(size for _, size, _ in entries) - limit
+    for used, size, path in sorted(entries):
+        if excess <= 0 or used > time.time() - _IN_USE_SECONDS:
+            return
+        with contextlib.suppress(OSError):
+            path.unlink()
+        excess -= size

@@ -6,8 +6,10 @@ import queue
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -71,7 +73,10 @@ class CompilePool:
     def __init__(self, workers: int | None = None, timeout: float = 300) -> None:
         self.workers = workers or usable_cores()
         self._timeout = timeout
-        self._folder = tempfile.TemporaryDirectory(prefix="tvmops-", ignore_cleanup_errors=True)
+        try:
+            self._folder = tempfile.TemporaryDirectory(prefix="tvmops-", ignore_cleanup_errors=True)
+        except OSError as error:
+            raise ToolError(f"cannot make a temporary folder: {error}. Set TMPDIR to one with room") from None
         self._threads = ThreadPoolExecutor(self.workers, "tvmops-compile")
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         self._started: set[_Worker] = set()
@@ -128,9 +133,20 @@ class CompilePool:
         self.close()
 
 
-def compile_all(compiler: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> list[Result]:
+# Given a number of kernels, it is a context that gives a function to call as each is compiled.
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
+progress: ContextVar[Progress] = ContextVar("progress", default=lambda _: contextlib.nullcontext(lambda: None))
+
+
+def compile_all(compiler: Callable[..., Result], jobs: Sequence[tuple[Any, ...]]) -> Generator[Result, None, None]:
     """`compiler(*job)` for each job, on all cores if there are many. A worker leaves the cores to its own pool."""
-    if len(jobs) < _WORTH_A_POOL or usable_cores() == 1 or forkserver.is_worker:
-        return [compiler(*job) for job in jobs]
-    with CompilePool() as pool:
-        return [future.result() for future in [pool.call(compiler, *job) for job in jobs]]
+    with contextlib.ExitStack() as stack:
+        advance = stack.enter_context(progress.get()(len(jobs))) if len(jobs) > 1 else lambda: None
+        if len(jobs) < _WORTH_A_POOL or usable_cores() == 1 or forkserver.is_worker:
+            results = (compiler(*job) for job in jobs)
+        else:
+            pool = stack.enter_context(CompilePool())
+            results = (future.result() for future in [pool.call(compiler, *job) for job in jobs])
+        for result in results:
+            advance()
+            yield result

@@ -61,7 +61,7 @@ def tune(
     journal = user_log() if log is None else Log(log)
     with open_site(device, target, threads, cpus, cc) as site:
         journal.prepare()
-        records = journal.records()
+        records = journal.records_for_tuning([op for op, _ in layers])
         searches = _resume(layers, site, journal, records)
         queue = sorted(searches.values(), key=lambda search: search.promise(0), reverse=True)
         with CompilePool() as pool, Progress(queue, start + budget, progress) as display:

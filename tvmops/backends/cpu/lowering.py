@@ -1,9 +1,8 @@
 """Compiles a node's programs to object code that needs no TVM at run time."""
 
 import functools
-import tempfile
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import tvm
@@ -95,9 +94,10 @@ def object_code(stages: Mapping[Stage, str], target: Target, prefix: str) -> byt
     """Of functions with these symbols."""
     if not stages:
         return b""
-    with tempfile.TemporaryDirectory() as folder:
-        _generate(_lower(stages, target), target).write_to_file(f"{folder}/kernel.o")
-        return with_prefixed_symbols(Path(folder, "kernel.o").read_bytes(), prefix)
+    # In memory, since LLVM ends the process if a disk is full.
+    with os.fdopen(os.memfd_create("kernel.o"), "rb") as file:
+        _generate(_lower(stages, target), target).write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return with_prefixed_symbols(file.read(), prefix)
 
 
 def symbols_of(stages: Iterable[Stage], prefix: str) -> dict[Stage, str]:
