@@ -40,7 +40,7 @@ def _usable(folder: Path) -> Path:
         tempfile.TemporaryFile(dir=folder).close()
         return folder
     temporary, owner = tempfile.mkdtemp(prefix="tvmops-cache-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(temporary, ignore_errors=True) if os.getpid() == owner else None)
     return Path(temporary)
 
 
