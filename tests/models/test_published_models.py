@@ -27,7 +27,8 @@ WHEELS = {
 
 
 def unpacked(package, names, folder):
-    platform = ["--only-binary=:all:", "--platform=manylinux2014_x86_64", "--python-version=3.11"]
+    platform = ["--only-binary=:all:", "--python-version=3.11"]
+    platform += [f"--platform=manylinux{glibc}_x86_64" for glibc in ("2014", "_2_35")]
     subprocess.run(
         [sys.executable, "-m", "pip", "download", "-q", "--no-deps", *platform, "-d", folder, package], check=True
     )
