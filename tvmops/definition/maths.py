@@ -64,7 +64,7 @@ def copysign(magnitude: Expr, sign: Expr) -> Expr:
 
 
 def _power_of_two(n: Expr) -> Expr:
-    """For an int32 from -126 to 127. -127 gives 0."""
+    """For an int32 from -126 to 127. -127 gives 0, and 128 infinity."""
     return bits_as((n + 127) << 23, "float32")
 
 
@@ -131,6 +131,21 @@ def power(x: Expr, y: Expr) -> Expr:
     is_odd = te.all(is_whole, tirx.Not(rint(y * 0.5).equal(y * 0.5)))
     is_complex = te.all(x < 0.0, x > -math.inf, tirx.Not(is_whole))
     return named(magnitude, lambda m: select(is_complex, sqrt(x), select(is_odd, copysign(m, x), m)))
+
+
+def gate(x: Expr, y: Expr, slope: float = 1) -> Expr:
+    """x × logistic(slope × y), in few instructions. Its relative error is 2e-7, plus 1e-7 × |slope × y| below 0."""
+    # 2^r for |r| <= 1/2, fitted for the least relative error.
+    coefficients = [1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151305, 0.00132647273]
+
+    def power_of_two(t: Expr) -> Expr:
+        return named(
+            nearest_integer(t),
+            lambda n: _power_of_two(n) * named(t - n.astype("float32"), lambda r: _polynomial(r, coefficients)),
+        )
+
+    # 2^128 is infinite, which closes the gate.
+    return x / (named(clamped(y * single(-slope / _LN2), -64, 128), power_of_two) + 1.0)
 
 
 @_once

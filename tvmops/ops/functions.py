@@ -86,12 +86,12 @@ UNARY = {
         {"a": 1 / 6, "b": 0.5},
     ),
     "swish": Unary(
-        lambda x, a, b: x / (1 + np.exp(-a * x)), lambda m, x, a, b: x * m.logistic(x * m.single(a)), {"a": 1.0}
+        lambda x, a, b: x / (1 + np.exp(-a * x)), lambda m, x, a, b: m.gate(x, x, a), {"a": 1.0}
     ),
     "gelu": Unary(lambda x, a, b: x * _erfc(-x / math.sqrt(2)) / 2, lambda m, x, a, b: m.gelu(x)),
     "gelu_tanh": Unary(
         lambda x, a, b: x / (1 + np.exp(-_GELU_SLOPE * (x + 0.044715 * x**3))),
-        lambda m, x, a, b: x * m.logistic(x * (x * x * (0.044715 * _GELU_SLOPE) + _GELU_SLOPE)),
+        lambda m, x, a, b: m.gate(x, x * (x * x * 0.044715 + 1.0), _GELU_SLOPE),
     ),
 }
 
