@@ -118,4 +118,4 @@ def _turning_point(activation: Activation) -> float:
     """The one place, if any, where the function stops falling or rising."""
     if activation.name == "swish" and activation.a:
         return -1.2784645428 / activation.a
-    return {"hard_swish": -1.5, "gelu": -0.7517915247}.get(activation.name, 0.0)
+    return {"hard_swish": -1.5, "gelu": -0.7517915247, "gelu_tanh": -0.7524614}.get(activation.name, 0.0)
