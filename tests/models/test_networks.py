@@ -178,5 +178,5 @@ def test_tune_then_bench_end_to_end(make, tmp_path):
     assert any(log in choice.source for choice in tvmops.build(tvmops.load_model(path), threads=1, log=log).configs)
     assert main(["bench", path, "--threads", "1", "--log", log, "--time", "0.05", "--json", str(report)]) == 0
     runtimes = json.loads(report.read_text())["runtimes"]
-    assert [entry["name"] for entry in runtimes] == ["tvmops", "ONNX Runtime", "OpenVINO"]
+    assert [entry["name"] for entry in runtimes] == ["tvmops", "ONNX Runtime", "OpenVINO", "MNN"]
     assert all(entry["difference"] < 1e-4 and entry["library_bytes"] and entry["seconds"] for entry in runtimes)

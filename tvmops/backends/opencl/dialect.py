@@ -48,7 +48,8 @@ _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
 def lower(module: tvm.IRModule, stage: GpuStage) -> tvm.IRModule:
     def rewrite(function: tirx.PrimFunc) -> tirx.PrimFunc:
         body = _vector_accesses(lower_primitives(function.body, _INSTRUCTIONS, "as_{}"), stage, function)
-        return function.with_body(tvm_ffi.structural_map(body, [(tirx.FloatImm, _exact), (tirx.Select, _select)]))
+        rules = [(tirx.FloatImm, _exact), (tirx.IntImm, _typed), (tirx.Select, _select)]
+        return function.with_body(tvm_ffi.structural_map(body, rules))
 
     for step in (tirx.transform.VectorizeLoop(), tirx.transform.Apply(rewrite), tirx.transform.UnrollLoop()):
         module = step(module)
@@ -60,6 +61,12 @@ def _exact(number: tirx.FloatImm) -> Expr:
     if dtype_of(number) != "float32" or float(f"{number.value:e}") == number.value:
         return number
     return tirx.call_pure_extern("float32", "as_float", int(np.float32(number.value).view("int32")))
+
+
+def _typed(number: tirx.IntImm) -> Expr:
+    """In C, -2147483648 is the negative of a long."""
+    is_least = dtype_of(number) == "int32" and number.value == -(2**31)
+    return tirx.call_pure_extern("int32", "as_int", tirx.const(2**31, "uint32")) if is_least else number
 
 
 def _select(node: tirx.Select) -> Expr:
