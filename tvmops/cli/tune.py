@@ -24,14 +24,14 @@ def run(options: Namespace) -> int:
 
     rows, before, after = [], 0.0, 0.0
     for layer, tuned in zip(layers, results, strict=True):
-        times = ["–"] * 3
         if tuned.seconds and tuned.default_seconds:
             before, after = before + layer.repeats * tuned.default_seconds, after + layer.repeats * tuned.seconds
             gain = f"{tuned.default_seconds / tuned.seconds:.2f}×"
             times = [microseconds(tuned.default_seconds), microseconds(tuned.seconds), gain]
-        texts = (brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
-        rows.append([Cell(text) for text in texts])
-    print_table(TextTable(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
+            texts = (brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
+            rows.append([Cell(text) for text in texts])
+    if rows:
+        print_table(TextTable(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
 
     for tuned in results:
         for config, reason in list(tuned.failures.items())[:1]:

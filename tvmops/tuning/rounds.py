@@ -30,6 +30,8 @@ _MAX_VISITS_PER_WORKER = 4
 _FIRST_PACE = 0.5
 # A round is planned for this share of the time left, so that a slow one still ends in time.
 _CAUTION = 0.7
+# Planning, and then compiling, end after these shares of the time left, so that a slow round still has its trials.
+_PLANNING_SHARE, _COMPILING_SHARE = 0.3, 0.6
 
 Visit = tuple[Search, list[Config]]
 Job = Callable[[Device], None]
@@ -55,13 +57,12 @@ class Rounds:
         for number in itertools.count():
             start, compiled = time.monotonic(), len(self._libraries)
             searches = [search for search in searches if search not in self.errors]
-            model.update([search.samples() for search in searches])
+            model.update([search.samples() for search in searches if search.relative])
             visits = self._plan(searches, model)
             # A kill can come between a trial and its final.
             overdue = [self._compile(search, search.finalists) for search in searches if search.needs_final]
             if self._site.device.is_local:
-                # A compiler on a neighbouring core spoils the timing.
-                futures.wait(self._libraries.values(), max(self._left, 0))
+                visits = self._once_compiled(visits)
             if not (visits or overdue) or self._left <= 0:
                 return
             self._share([functools.partial(self._trials, *visit) for visit in visits])
@@ -72,6 +73,19 @@ class Rounds:
     @property
     def _left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def _once_compiled(self, visits: Sequence[Visit]) -> list[Visit]:
+        """Waits, since a compiler on a neighbouring core spoils the timing. If that is slow, the round is cut short."""
+        futures.wait(self._libraries.values(), max(_COMPILING_SHARE * self._left, 0))
+        planned = [(search, config) for search, picks in visits for config in (*search.finalists, *picks)]
+        kept = len(visits[0][0].finalists) if visits else 0
+        for key in reversed(list(dict.fromkeys(planned))[kept:]):
+            if self._libraries[key].cancel():
+                del self._libraries[key]
+                self._exhausted.discard(key[0])
+        futures.wait(self._libraries.values(), max(self._left, 0))
+        ready = (visit for visit in visits if all((visit[0], each) in self._libraries for each in visit[0].finalists))
+        return [(search, [each for each in picks if (search, each) in self._libraries]) for search, picks in ready]
 
     def _allot(self, searches: Sequence[Search]) -> Counter[Search]:
         """How many new configs each layer gets in this round."""
@@ -90,9 +104,10 @@ class Rounds:
     def _plan(self, searches: Sequence[Search], model: CostModel) -> list[Visit]:
         """Picks the round's configs. Those of one layer compile while the next one's are ranked."""
         visits: list[Visit] = []
+        reserved = (1 - _PLANNING_SHARE) * self._left
         while not visits and (counts := self._allot([search for search in searches if search not in self._exhausted])):
             for search, count in counts.items():
-                if self._left <= 0:
+                if self._left <= (reserved if visits else 0):
                     return visits
                 picks = search.pick(model, count)
                 if len(picks) < count:

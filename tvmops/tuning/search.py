@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,12 +21,20 @@ _MAX_CHALLENGERS = 2
 _CURIOSITY = 0.3
 # The configs that the model ranks: the best guesses of each algorithm, and a sample of the rest.
 _GUESSES, _STRANGERS = 250, 100
+# These only rank the layers that have not been timed yet.
+_USUAL_FLOPS, _USUAL_BANDWIDTH = 3e10, 2e10
 
 
 class Search:
-    def __init__(self, op: Operator, target: Target, threads: int, repeats: int = 1) -> None:
-        self.op, self.target, self.threads, self.repeats = op, target, threads, repeats
-        self.default = self.winner = schedules.default_config(op, target, threads)
+    """Choosing a config takes milliseconds, so none is chosen for a layer that tuning never reaches.
+
+    `hint` gives the config that counts as the winner until a final has named one.
+    """
+
+    def __init__(
+        self, op: Operator, target: Target, threads: int, repeats: int = 1, hint: Callable[[], Config] | None = None
+    ) -> None:
+        self.op, self.target, self.threads, self.repeats, self._hint = op, target, threads, repeats, hint
         self.relative: dict[Config, float] = {}  # times as shares of the default's
         self.failures: dict[Config, str] = {}
         self.default_seconds = 0.0  # until measured
@@ -34,6 +42,15 @@ class Search:
         self._contested: set[Config] = set()
         self._trials_at_last_gain = 0
         self._rows: dict[Config, Row] = {}
+
+    @cached_property
+    def default(self) -> Config:
+        return schedules.default_config(self.op, self.target, self.threads)
+
+    @cached_property
+    def winner(self) -> Config:
+        hint = self._hint() if self._hint else None
+        return self.default if hint is None or hint in self.failures else hint
 
     def resume(self, records: Sequence[Record]) -> None:
         """Takes in the records of this layer, device and thread count, but not those from when the default differed."""
@@ -43,8 +60,12 @@ class Search:
                 break
             if record.kind == "winner":
                 start = index + 1
-        for record in records[start:]:
-            self.learn(record)
+        if records[start:]:
+            self.winner = self.default
+            for record in records[start:]:
+                self.learn(record)
+            if not self.has_final:
+                del self.winner
 
     def learn(self, record: Record) -> None:
         if record.kind == "failure":
@@ -86,7 +107,7 @@ class Search:
 
     @property
     def needs_final(self) -> bool:
-        return self.default in self.relative and (bool(self.challengers) or not self.has_final)
+        return bool(self.relative) and self.default in self.relative and (bool(self.challengers) or not self.has_final)
 
     @property
     def finalists(self) -> list[Config]:
@@ -95,7 +116,8 @@ class Search:
     def promise(self, planned: int) -> tuple[bool, float]:
         """Ranks layers by what one more trial is worth, after `planned` others. Layers without any come first."""
         if not self.default_seconds:
-            return not planned, self.repeats * self._default_estimate * 1e-9 / (4 + planned) ** 2
+            seconds = self.op.flop / _USUAL_FLOPS + self.op.traffic / _USUAL_BANDWIDTH
+            return not planned, self.repeats * seconds / (4 + planned) ** 2
         # What is left to gain falls about as 1 / trials, and faster once trials stop finding anything.
         effort = 2 * self.trials - self._trials_at_last_gain + 2 * planned
         return False, self.repeats * self.seconds / (3 + effort) ** 2
@@ -120,10 +142,6 @@ class Search:
             predicted[best] = np.inf
             likeness = np.maximum(likeness, _likeness(knobs[: len(pool)], knobs[best : best + 1]))
         return picks
-
-    @cached_property
-    def _default_estimate(self) -> float:
-        return self._describe([self.default])[0]["estimate"]
 
     @cached_property
     def configs(self) -> list[Config]:

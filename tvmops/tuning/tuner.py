@@ -5,7 +5,9 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from tvmops import schedules
 from tvmops.errors import LogWarning
@@ -26,15 +28,20 @@ from tvmops.tuning.search import Search
 from tvmops.tuning.site import Site, open_site
 
 
-class Tuned(NamedTuple):
+@dataclass(frozen=True)
+class Tuned:
     """Where one layer stands, earlier runs on the same log included. Times are None if the budget never reached it."""
 
     op: Operator
-    config: Config
     seconds: float | None
     default_seconds: float | None
     trials: int
     failures: dict[Config, str]
+    _search: Search = field(repr=False, compare=False)
+
+    @property
+    def config(self) -> Config:
+        return self._search.winner
 
 
 def tune(
@@ -90,22 +97,27 @@ def _resume(
     repeats: Counter[Operator] = Counter()
     for op, count in layers:
         repeats[op.tuning_form()] += count
-    searches = {op: Search(op, site.target, site.threads, count) for op, count in repeats.items()}
+    where = (site.target, site.threads)
+    searches = {
+        op: Search(op, *where, count, partial(_hint, op, *where, log.path, site.device.model))
+        for op, count in repeats.items()
+    }
     here = (site.target.name, site.threads, site.device.model)
     known: dict[Operator, list[Record]] = {op: [] for op in searches}
     for record in records:
         is_ours = record.op in searches and (record.target, record.threads, record.device) == here
         if is_ours and record.is_current and schedules.is_legal(record.op, site.target, record.config):
             known[record.op].append(record)
-    with warnings.catch_warnings(action="ignore", category=LogWarning):  # Their advice is to tune again.
-        for op, search in searches.items():
-            search.resume(known[op])
-            if not search.has_final:
-                hint = choose(op, site.target, site.threads, log.path, site.device.model).config
-                search.winner = search.default if hint in search.failures else hint
+    for op, search in searches.items():
+        search.resume(known[op])
     return searches
+
+
+def _hint(op: Operator, target: Target, threads: int, log: LogPath, device_model: str) -> Config:
+    with warnings.catch_warnings(action="ignore", category=LogWarning):  # Their advice is to tune again.
+        return choose(op, target, threads, log, device_model).config
 
 
 def _result(op: Operator, search: Search) -> Tuned:
     seconds, default_seconds = (search.seconds, search.default_seconds) if search.has_final else (None, None)
-    return Tuned(op, search.winner, seconds, default_seconds, search.trials, search.failures)
+    return Tuned(op, seconds, default_seconds, search.trials, search.failures, search)
