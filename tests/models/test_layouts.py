@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tvmops import load_model
+from tvmops.testing.networks import NetworkTester
 
 
 def pointwise(make, x, inputs, outputs):
@@ -42,3 +43,46 @@ def test_a_split_has_several_outputs(make, agrees):
     make.Split(make.input(2, 7, 3), np.array([2, 5]), axis=1)
     make.nodes[-1].output.append("rest")
     agrees(load_model(make.save(make.Relu("Split0"), "rest")))
+
+
+def test_both_halves_of_a_split_are_written_into_the_concatenation(make, agrees):
+    x = pointwise(make, make.input(1, 1, 5, 6), 1, 32)
+    first, second = (make.Slice(x, [start], [start + 16], [1]) for start in (0, 16))
+    y = make.Add(second, make.Conv(second, make.weights(16, 16, 3, 3), pads=[1] * 4))
+    y = pointwise(make, make.Concat(first, second, y, axis=1), 48, 1)
+    assert agrees(load_model(make.save(y))) == ["stem", "3x3 + add", "pointwise"]
+
+
+def shuffled(make, x, channels):
+    x = make.Transpose(make.Reshape(x, [2, 2, channels // 2, 5, 6]), perm=[0, 2, 1, 3, 4])
+    return make.Reshape(x, [2, channels, 5, 6])
+
+
+def shuffle_units(make, count):
+    x = shuffled(make, pointwise(make, make.input(2, 1, 5, 6), 1, 44), 44)
+    for _ in range(count):
+        kept, changed = (make.Slice(x, [start], [start + 22], [1]) for start in (0, 22))
+        x = shuffled(make, make.Concat(kept, make.Relu(pointwise(make, changed, 22, 22)), axis=1), 44)
+    return x
+
+
+def test_channel_shuffles_go_into_the_weights(make, agrees):
+    x = shuffle_units(make, 3)
+    y = make.Relu(make.Conv(x, make.weights(44, 1, 3, 3), make.weights(44), group=44, pads=[1] * 4))
+    model = load_model(make.save(make.Add(pointwise(make, y, 44, 1), pointwise(make, x, 44, 1))))
+    agrees(model)
+    assert not any(node.op.moves_last_axis for node in model.nodes if node.kind == "transpose")
+    NetworkTester(model).test()
+
+
+def test_a_channel_shuffle_that_another_node_needs_stays(make, agrees):
+    kinds = agrees(load_model(make.save(make.Tanh(shuffle_units(make, 2)))))
+    assert "transpose" in kinds
+
+
+def test_pixels_that_would_collide_in_the_cache_are_padded(make, agrees):
+    x = pointwise(make, make.input(1, 1, 5, 6), 1, 512)
+    y = make.Add(x, make.Conv(x, make.weights(512, 1, 3, 3), group=512, pads=[1] * 4))
+    model = load_model(make.save(pointwise(make, y, 512, 1)))
+    assert agrees(model) == ["stem", "depthwise + add", "pointwise"]
+    assert model.nodes[1].op.input.channel_stride == 528

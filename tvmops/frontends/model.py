@@ -19,7 +19,7 @@ from tvmops.frontends.reader import InputShapes, Key, Reader
 from tvmops.frontends.values import Value, checked_shape
 from tvmops.graph.layer import Layer
 from tvmops.graph.nodes import Graph, Node
-from tvmops.graph.passes import optimized, pruned
+from tvmops.graph.passes import optimized
 from tvmops.graph.passes.halving import halved
 from tvmops.ops import ImageOperator, Operator
 from tvmops.ops.arguments import take_parameters
@@ -112,7 +112,7 @@ def load_model(
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding, cut)
             reader.read()
-            unfused = pruned(reader.graph)
+            unfused = reader.graph.pruned()
             if not winograd:
                 nodes = [node._replace(op=without_winograd(node.op)) for node in unfused.nodes]
                 unfused = dataclasses.replace(unfused, nodes=nodes)

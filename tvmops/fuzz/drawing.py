@@ -230,6 +230,28 @@ def _slice(graph: _Graph, x: int) -> int:
     return graph.add("slice", (x,), with_extent(shape, axis, count), axis=axis, start=start, step=step)
 
 
+def _shuffle_unit(graph: _Graph, x: int) -> int:
+    """Splits the channels, joins them again with more that are computed from one part, and may shuffle them all."""
+    x, _ = graph.image(x)
+    shape, axis, rng = graph.shape(x), graph.channel_axis, graph.rng
+    cut = rng.choice([shape[axis] // 2, rng.randrange(shape[axis])])
+    parts = [
+        graph.add("slice", (x,), with_extent(shape, axis, count), axis=axis, start=start, step=1)
+        for start, count in ((0, cut), (cut, shape[axis] - cut))
+        if count
+    ]
+    parts = [*parts[: rng.choice([1, 2])], _activation(graph, parts[-1])]
+    shape = with_extent(shape, axis, sum(graph.shape(part)[axis] for part in parts))
+    y = graph.add("concatenation", tuple(parts), shape, axis=axis)
+    if rng.random() < 0.7:
+        groups = rng.choice([n for n in (2, 3, 4) if shape[axis] % n == 0] or [1])
+        y = graph.add("reshape", (y,), (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
+        order = [*range(axis), axis + 1, axis, *range(axis + 2, 5)]
+        y = graph.add("transpose", (y,), [graph.shape(y)[own] for own in order], order=order)
+        y = graph.add("reshape", (y,), shape)
+    return rng.choice([_shuffle_unit, _convolution, _convolution])(graph, y)
+
+
 def _transposed_convolution(graph: _Graph, x: int) -> int:
     x, (batch, *size, _) = graph.image(x)
     rng, padding = graph.rng, graph.rng.choice(["same", "valid"])
@@ -315,7 +337,7 @@ _OPERATORS: dict[Callable[[_Graph, int], int], int] = {
     **{_convolution: 12, _pool: 3, _mean: 2, _dense: 2, _softmax: 1},
     **{_activation: 4, _binary: 7, _chain: 6, _gate: 2, _normalization: 2},
     **{_concatenation: 3, _pad: 2, _reshape: 2, _transpose: 3, _slice: 3, _resize: 2, _prelu: 1},
-    **{_transposed_convolution: 2, _depth_to_space: 1, _reflect: 1, _tile: 1, _gather: 1},
+    **{_transposed_convolution: 2, _depth_to_space: 1, _reflect: 1, _tile: 1, _gather: 1, _shuffle_unit: 2},
     **{_for_floats(draw): 2 for draw in (_product, _reduce, _choice, _function, _layer_normalization)},
 }
 

@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +78,17 @@ class Graph:
         """How many nodes read each buffer. The caller counts as one."""
         nodes = (buffer for node in self.nodes for buffer in {x.buffer for x in node.reads})
         return Counter([*nodes, *(port.buffer for port in self.outputs)])
+
+    def pruned(self) -> "Graph":
+        """Without the nodes that no output depends on."""
+        needed, nodes = {port.buffer for port in self.outputs}, []
+        for node in reversed(self.nodes):
+            if any(y.buffer in needed for y in node.outputs):
+                needed.update(x.buffer for x in node.reads)
+                nodes.append(node)
+        written = {y.buffer for node in nodes for y in node.outputs}
+        places = {tensor: place for tensor, place in self.places.items() if place.buffer in written}
+        return replace(self, nodes=nodes[::-1], places=places)
 
     def check_supported(self) -> None:
         if self.unsupported:

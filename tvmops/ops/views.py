@@ -110,6 +110,23 @@ class View(NamedTuple):
         in_memory_order = self.transposed(source.order).reshaped(destination.transposed(destination.order).shape)
         return in_memory_order and in_memory_order.transposed(inverse(destination.order))
 
+    def moved(self, source: "View", destination: "View") -> "View | None":
+        """This view of the buffer that `source` fills, once those elements lie as in `destination`.
+
+        None if one of its axes would run across a gap.
+        """
+        old, new = merge_axes(source.transposed(source.order), destination.transposed(source.order))
+
+        def position(address: int) -> np.ndarray:
+            return np.array([address // stride % extent for extent, stride in zip(old.shape, old.strides, strict=True)])
+
+        axes = list(zip(self.shape, self.strides, strict=True))
+        last = position(self.offset) + sum((extent - 1) * position(stride) for extent, stride in axes)
+        if (last >= old.shape).any():
+            return None
+        strides = (stride if extent == 1 else int(position(stride) @ new.strides) for extent, stride in axes)
+        return View(self.shape, self.dtype, tuple(strides), int(new.address(position(self.offset))))
+
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:
     """Of a permutation."""

@@ -1,11 +1,11 @@
 """Lets the producers of a concatenation's parts write them where they belong, so that nothing is copied."""
 
 import dataclasses
-from collections import defaultdict
 
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.passes.layout import copy_node
-from tvmops.graph.tensors import Buffer, Tensor
+from tvmops.graph.passes.moving import Mover
+from tvmops.graph.tensors import Tensor
 from tvmops.ops import View
 from tvmops.ops.movement.spec import Concatenate
 from tvmops.ops.views import merge_axes
@@ -16,30 +16,14 @@ _LEAST_RUN_BYTES = 32
 
 def concatenated_in_place(graph: Graph) -> Graph:
     """From the last concatenation to the first, so that nested ones all end up in the outermost's buffer."""
-    nodes, places, replaced = list(graph.nodes), dict(graph.places), dict[int, list[Node]]()
-    fixed = {port.buffer for port in graph.ports}
-    users: dict[Buffer, set[int]] = defaultdict(set)
-    for index, node in enumerate(nodes):
-        for tensor in (*node.reads, *node.outputs):
-            users[tensor.buffer].add(index)
-
-    def move(part: Tensor, place: Tensor) -> None:
-        """Moves the part's buffer, with every view of it, if all the nodes that use it can follow."""
-        if part.buffer in fixed or part.data is not None or not part.fills_buffer or not _has_long_runs(place.view):
-            return
-        moved = {index: _moved_node(nodes[index], part, place) for index in users[part.buffer]}
-        if all(moved.values()):
-            fixed.add(place.buffer)
-            users[place.buffer] |= moved.keys()
-            for index, node in moved.items():
-                nodes[index] = node or nodes[index]
-            for key, tensor in list(places.items()):
-                places[key] = _moved(tensor, part, place) or tensor
-
+    mover, replaced = Mover(graph), dict[int, list[Node]]()
+    nodes = mover.nodes
     joins = [index for index, node in enumerate(nodes) if isinstance(node.op, Concatenate) and not node.epilogue]
     for index in reversed(joins):
-        for number, place in enumerate(_places_of_parts(nodes[index])):
-            move(nodes[index].inputs[number], place)
+        for number in range(len(nodes[index].inputs)):
+            part, place = _with_siblings(nodes[index], number)
+            if _has_long_runs(place.view):
+                mover.move(part, place)
     for index in joins:
         node = nodes[index]
         rest = [
@@ -48,13 +32,26 @@ def concatenated_in_place(graph: Graph) -> Graph:
         if len(rest) < len(node.inputs):
             replaced[index] = [copy_node(node.name, *pair) for pair in rest]
     kept = [new for index, node in enumerate(nodes) for new in replaced.get(index, [node])]
-    return dataclasses.replace(graph, nodes=kept, places=places)
+    return dataclasses.replace(graph, nodes=kept, places=mover.places)
 
 
 def _places_of_parts(node: Node) -> list[Tensor]:
     assert isinstance(node.op, Concatenate)
     ((buffer, view),), axis = node.outputs, node.op.axis
     return [Tensor(buffer, view.sliced(axis, part.start, len(part))) for part in node.op.ranges]
+
+
+def _with_siblings(node: Node, first: int) -> tuple[Tensor, Tensor]:
+    """A part and its place. Both take in the next parts, where a split has cut all of them from one tensor."""
+    assert isinstance(node.op, Concatenate)
+    axis, part = node.op.axis, node.inputs[first]
+    count = part.shape[axis]
+    for x in node.inputs[first + 1 :]:
+        if not _is_at(x, Tensor(part.buffer, part.view.sliced(axis, count, x.shape[axis]))):
+            break
+        count += x.shape[axis]
+    place = _places_of_parts(node)[first]
+    return Tensor(part.buffer, part.view.sliced(axis, 0, count)), Tensor(place.buffer, place.view.sliced(axis, 0, count))
 
 
 def _is_at(x: Tensor, place: Tensor) -> bool:
@@ -64,19 +61,3 @@ def _is_at(x: Tensor, place: Tensor) -> bool:
 def _has_long_runs(view: View) -> bool:
     (runs,) = merge_axes(view.transposed(view.order))
     return view.is_compact or (runs.strides[-1] == 1 and runs.shape[-1] * view.itemsize >= _LEAST_RUN_BYTES)
-
-
-def _moved(tensor: Tensor, part: Tensor, place: Tensor) -> Tensor | None:
-    """`tensor`, once `part` lies at `place`. None if strides cannot express that."""
-    if tensor.buffer is not part.buffer:
-        return tensor
-    view = place.view.carried(part.view, tensor.view) if tensor.fills_buffer else None
-    return view and Tensor(place.buffer, view)
-
-
-def _moved_node(node: Node, part: Tensor, place: Tensor) -> Node | None:
-    if not all(_moved(tensor, part, place) for tensor in (*node.reads, *node.outputs)):
-        return None
-    node = node.with_tensors(lambda tensor: _moved(tensor, part, place) or tensor)
-    op = node.op.with_strides([x.view for x in node.inputs], [y.view for y in node.outputs])
-    return node._replace(op=op) if op else None
