@@ -1,7 +1,7 @@
 """Times a network in tvmops and in the runtimes that read its file, in turns, on the same data and cores."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,7 @@ class Contest(NamedTuple):
     output_names: Sequence[str]
     threads: int
     in_halves: bool
+    smallest: Mapping[str, bytes]  # the files of a model of one element, by suffix
 
     def run(
         self,
@@ -47,6 +48,7 @@ class Contest(NamedTuple):
         entries: list[tuple[str, Results, Timer]] = [
             ("tvmops", Results(outputs, {}, *footprint), partial(warm_time, network.time))
         ]
+        processes = []
         with contextlib.ExitStack() as stack:
             for name in against:
                 process = stack.enter_context(RivalProcess(name, cpus))
@@ -57,11 +59,15 @@ class Contest(NamedTuple):
                     if [y.size for y in results.outputs] != [y.size for y in outputs]:
                         raise Declined("its outputs have other shapes")
                     entries.append((TITLES[name], results, partial(process.ask, "time")))
+                    processes.append(process)
                 except Declined as error:
                     declined[TITLES[name]] = str(error)
             # A turn holds a few runs, so that no contender is timed on the caches that another has left.
             turn = max(4 * network.time(1), 0.01)
             times = time_in_turns([timer for *_, timer in entries], max(round(seconds / turn), 3), turn)
+            # We are timed in C, so the rivals are not charged for Python.
+            for number, process in enumerate(processes, 1):
+                times[number] = process.ask("model_seconds", times[number], self.smallest)
         contenders = []
         for (name, results, _), time in zip(entries, times, strict=True):
             pairs = zip(results.outputs, outputs, strict=True)

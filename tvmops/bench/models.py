@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Sequence
 
 from tvmops.bench.contenders import Contender, Contest
+from tvmops.bench.rivals.base import smallest_like
 from tvmops.exporting.export import export
 from tvmops.frontends.model import Model
 from tvmops.records.log import LogPath
@@ -16,7 +17,20 @@ from tvmops.tuning.site import Site
 
 
 def contest_for(model: Model, threads: int) -> Contest:
-    return Contest(random_inputs(model), [port.name for port in model.outputs], threads, model.sums_in_halves)
+    names = [port.name for port in model.outputs]
+    return Contest(random_inputs(model), names, threads, model.sums_in_halves, _smallest_files(model.format))
+
+
+def _smallest_files(format: str) -> dict[str, bytes]:
+    problem = smallest_like(None)
+    if format == "tflite":
+        from tvmops.bench.rivals.tflite_model import layer_model
+
+        return {".tflite": layer_model(problem.op, problem.weights, None)}
+    from tvmops.bench.rivals.onnx_model import OnnxLayer
+
+    in_ncnn = b"7767517\n2 2\nInput input 0 1 in0\nReLU relu 1 1 in0 out0\n"
+    return {".onnx": OnnxLayer(problem).model, ".ncnn.param": in_ncnn, ".ncnn.bin": b""}
 
 
 def time_model(

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tvmops.errors import InputError
-from tvmops.ops import ActivatedImage, AnyConvolution, Convolution, GlobalAvgPool, ImageOperator, Quant
+from tvmops.ops import ActivatedImage, AnyConvolution, Conv2d, Convolution, GlobalAvgPool, Im2Col, ImageOperator, Quant
 from tvmops.reference.windows import filters_last
 from tvmops.tuning.timing import time_calls
 
@@ -22,6 +22,14 @@ class Problem(NamedTuple):
     x: np.ndarray
     weights: np.ndarray | None
     bias: np.ndarray | None
+
+
+def smallest_like(op: ImageOperator | None) -> Problem:
+    """A layer of one element, whose time is that of a call."""
+    one = np.ones((1, 1, 1, 1), "float32")
+    if isinstance(op, Im2Col):
+        return Problem(Im2Col(one.shape, kernel=1), one, None, None)
+    return Problem(Conv2d(one.shape, out_channels=1, kernel=1), one, one, None)
 
 
 class Rival(ABC):

@@ -3,14 +3,16 @@
 import importlib
 import os
 import sys
+import tempfile
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tvmops.bench.rivals import LIBRARIES
-from tvmops.bench.rivals.base import Problem
-from tvmops.ops import Conv2d, Im2Col, ImageOperator
+from tvmops.bench.rivals.base import Problem, smallest_like
 from tvmops.tuning.timing import time_in_turns, warm_time
 
 
@@ -41,17 +43,21 @@ class Worker:
         seconds = self._rival.kernel_seconds(call_seconds)
         if not self._rival.has_call_overhead:
             return seconds
-        empty = type(self._rival)(_smallest_like(self._op), 1)
-        (overhead,) = time_in_turns([empty.time], turns=5, turn_seconds=0.0005)
-        # The difference of two nearly equal times is noise, so it is not trusted below a tenth of them.
-        return max(seconds - overhead, seconds / 10)
+        return _less_call(seconds, type(self._rival)(smallest_like(self._op), 1))
+
+    def model_seconds(self, call_seconds: float, smallest: Mapping[str, bytes]) -> float:
+        """Less the time of a call from Python. `smallest` has the files of a model of one element, by suffix."""
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, "smallest" + suffix) for suffix in smallest]
+            for path, content in zip(paths, smallest.values(), strict=True):
+                path.write_bytes(content)
+            return _less_call(call_seconds, type(self._rival)(paths[0], 1, [smallest_like(None).x], None, False, ["y"]))
 
 
-def _smallest_like(op: ImageOperator) -> Problem:
-    one = np.ones((1, 1, 1, 1), "float32")
-    if isinstance(op, Im2Col):
-        return Problem(Im2Col(one.shape, kernel=1), one, None, None)
-    return Problem(Conv2d(one.shape, out_channels=1, kernel=1), one, one, None)
+def _less_call(seconds: float, empty: Any) -> float:
+    (overhead,) = time_in_turns([empty.time], turns=5, turn_seconds=0.0005)
+    # The difference of two nearly equal times is noise, so it is not trusted below a tenth of them.
+    return max(seconds - overhead, seconds / 10)
 
 
 def serve(name: str, connection: Connection) -> None:
