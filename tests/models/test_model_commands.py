@@ -130,3 +130,12 @@ def test_a_profile_lists_every_node(make, tmp_path, capsys):
     assert all(node["seconds"] > 0 and node["roofline_share"] > 0 for node in nodes)
     assert "depthwise" in capsys.readouterr().out
     assert main(["bench", "resnet18", "--profile"]) == 2
+
+
+def test_a_model_too_large_for_one_batch_of_tensors_has_every_layer_checked(make, monkeypatch, capsys):
+    path = str(make.classifier())
+    assert main(["validate", path]) == 0
+    whole = capsys.readouterr().out
+    monkeypatch.setattr("tvmops.testing.batches.BATCH_BYTES", 10_000)
+    assert main(["validate", path]) == 0
+    assert capsys.readouterr().out == whole

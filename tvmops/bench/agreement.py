@@ -1,6 +1,7 @@
 """Compares a model in tvmops with the same model in its own runtime, layer by layer and as a whole."""
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,12 @@ from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.errors import ToolError
 from tvmops.frontends.model import Model
 from tvmops.frontends.reader import Key
-from tvmops.frontends.values import EIGHT_BITS, Value
+from tvmops.frontends.values import EIGHT_BITS
 from tvmops.graph.nodes import Node
+from tvmops.graph.tensors import Tensor
 from tvmops.ops.elementwise.spec import Convert
 from tvmops.ops.resize.spec import Resize
+from tvmops.testing.batches import Batches
 from tvmops.testing.differences import NETWORK_ERROR, Difference, node_differences
 from tvmops.testing.networks import TappedNetwork
 
@@ -43,29 +46,38 @@ class Agreement(NamedTuple):
         return [difference for difference in self.checks if difference.beyond]
 
 
-def taps_of(model: Model) -> dict[Key, Value]:
-    """The file's inner tensors that the model computes too."""
-    produced = {y for node in model.unfused.nodes for y in node.outputs}
-    return {key: value for key, value in model.taps.items() if value.tensor in produced}
+def runtime_tensors(model: Model, run: Callable[[list[Key]], Results]) -> Batches:
+    """The file's inner tensors that the model computes too. `run` gets some of them from the model's own runtime."""
+    named = {value.tensor: (key, value) for key, value in model.taps.items()}
+
+    def run_for(batch: Sequence[Tensor]) -> tuple[list[np.ndarray], dict[Tensor, np.ndarray]]:
+        wanted = [named[y] for y in batch]
+        results = run([key for key, _ in wanted])
+        arrays = {x.tensor: results.taps[key].reshape(x.shape) for key, x in wanted}
+        return results.outputs, arrays
+
+    return Batches({y: y.buffer for node in model.unfused.nodes for y in node.outputs if y in named}, run_for)
 
 
-def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.ndarray]) -> Results:
-    try:
-        with model.as_file() as path:
-            return process.ask("load_model", path, 1, inputs, list(taps_of(model)))
-    except Declined as error:
-        title = TITLES[process.name]
-        raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
+def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.ndarray]) -> Batches:
+    def run(keys: list[Key]) -> Results:
+        try:
+            with model.as_file() as path:
+                return process.ask("load_model", path, 1, inputs, keys)
+        except Declined as error:
+            title = TITLES[process.name]
+            raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
+
+    return runtime_tensors(model, run)
 
 
-def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray], theirs: Results) -> Agreement:
-    has_halves = any(array.dtype == "float16" for array in (*theirs.outputs, *theirs.taps.values()))
-    float_error = NETWORK_ERROR["float16" if has_halves else "float32"]
-    taps = taps_of(model).items()
-    tensors = {x.tensor: theirs.taps[key].reshape(x.shape).astype(x.number.dtype) for key, x in taps}
-    for port, array in zip(model.unfused.ports, (*inputs, *theirs.outputs), strict=True):
-        tensors |= {port.tensor: array.reshape(port.shape)} if array.size == port.buffer.size else {}
+def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray], theirs: Batches) -> Agreement:
+    def float_error() -> float:
+        return NETWORK_ERROR["float16" if "float16" in theirs.dtypes else "float32"]
 
+    ports = zip(model.unfused.ports, (*inputs, *theirs.outputs), strict=True)
+    known = {port.tensor: array.reshape(port.shape) for port, array in ports if array.size == port.buffer.size}
+    tensors = ChainMap(known, theirs)  # type: ignore[arg-type]
     sigmoids = {
         node.outputs[0] for node in model.unfused.nodes if node.op.kind == "logistic" and model.format == "onnx"
     }
@@ -74,16 +86,16 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
 
     def allowed(node: Node) -> float:
         if node.outputs[0].dtype not in EIGHT_BITS:
-            return float_error
+            return float_error()
         # Such as a softmax, which is computed in float and then quantized.
         went_through_floats = isinstance(node.op, Convert) and node.inputs[0] not in tensors
         # LiteRT interpolates uint8 in float.
         is_interpolated = isinstance(node.op, Resize) and node.op.mode == "linear" and node.op.dtype == "uint8"
         return 0 if model.rounding == "tflite" and not (went_through_floats or is_interpolated) else 1
 
-    layers = node_differences(
+    layers = list(node_differences(
         model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks
-    )
+    ))
     ours, compiled = network.check(model.unfused, inputs)
     is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
     outputs = [
@@ -91,7 +103,7 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
             f"output {port.name!r}",
             found,
             expected,
-            np.inf if is_quantized or model.sums_in_halves else float_error,
+            np.inf if is_quantized or model.sums_in_halves else float_error(),
             slacks.get(port.tensor, 0),
         )
         for port, found, expected in zip(model.unfused.outputs, ours, theirs.outputs, strict=True)
@@ -100,4 +112,4 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
         if port.shape != expected.shape:
             name = f"output {port.name!r}, whose shape is {port.shape} and should be {expected.shape},"
             outputs.append(Difference(name, np.inf, 0, expected.size, expected.size))
-    return Agreement(list(layers), compiled, outputs)
+    return Agreement(layers, compiled, outputs)

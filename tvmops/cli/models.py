@@ -124,12 +124,12 @@ def validate_model(model: Model, options: Namespace) -> int:
 def _is_right(model: Model, site: Site, options: Namespace) -> bool:
     """Against the model's own runtime where that is installed and runs it, and in any case against the reference."""
     inputs, runtime, theirs = random_inputs(model), READERS[model.format][0], None
-    if rivals.LIBRARIES[runtime].is_installed:
-        with RivalProcess(runtime) as process, suppress(ToolError):
-            theirs = runtime_results(process, model, inputs)
     rig = Rig(site.target, site.device, None, None, None, site.cc)
-    with tapped_on(rig, model, site.threads, options.log) as network:
-        if theirs:
+    with RivalProcess(runtime) as process, tapped_on(rig, model, site.threads, options.log) as network:
+        if rivals.LIBRARIES[runtime].is_installed:
+            with suppress(ToolError):
+                theirs = runtime_results(process, model, inputs)
+        if theirs is not None:
             found = agreement(model, network, inputs, theirs)
         else:
             found = Agreement([], network.check(model.unfused, inputs)[1], [])

@@ -13,7 +13,7 @@ from tvmops.library.plan import Plan
 from tvmops.runtime.devices import Device, open_device
 from tvmops.targets import Target
 from tvmops.testing.cases import case_for
-from tvmops.testing.networks import load_tapped, random_inputs
+from tvmops.testing.networks import TappedNetwork, random_inputs
 from tvmops.testing.rig import Job, Rig
 from tvmops.toolchain.compilers import Compiler, find_toolchain
 
@@ -42,7 +42,7 @@ class Checker(NamedTuple):
         """Each fused node must give what the nodes that it was made from give in the reference."""
         unfused = plan.graph.unfused if isinstance(plan.graph, Model) else plan.graph
         # An emulator is slow enough with one run.
-        with load_tapped(plan, device, self.threads, self.cc, guard=not device.emulated) as tapped:
+        with TappedNetwork(plan, device, self.threads, self.cc, guard=not device.emulated) as tapped:
             for difference in tapped.check(unfused, random_inputs(plan.graph))[1]:
                 if difference.beyond:
                     raise CheckError(str(difference))

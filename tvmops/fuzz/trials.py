@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tvmops.bench.agreement import agreement, taps_of
+from tvmops.bench.agreement import agreement, runtime_tensors
 from tvmops.bench.rivals.runtimes import READERS, RUNTIMES
 from tvmops.errors import Error
 from tvmops.frontends.model import load_model
@@ -44,7 +44,8 @@ def trial(recipe: Recipe, target: str = "native", device: str | None = None, cc:
             return Verdict(str(error))
         inputs = random_inputs(model)
         try:
-            theirs = RUNTIMES[READERS[model.format][0]](path, 1, inputs, list(taps_of(model))).results()
+            runtime = RUNTIMES[READERS[model.format][0]]
+            theirs = runtime_tensors(model, lambda keys: runtime(path, 1, inputs, keys).results())
         except Exception as error:
             return Verdict(declined=f"{type(error).__name__}: {error}")
         threads = _THREADS[len(recipe.steps) % len(_THREADS)]

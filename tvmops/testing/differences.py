@@ -1,7 +1,8 @@
 """Compares a network's tensors with the reference's, node by node, so that no error can grow or hide on its way."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -105,7 +106,8 @@ def node_differences(
                 total += np.maximum(*(distance(other, exact) for other in shifted))
         return total
 
-    for node in graph.nodes:
+    spent = _spent_after(graph, tensors)
+    for index, node in enumerate(graph.nodes):
         values |= zip(node.outputs, run_node(node, values), strict=True)
         hidden |= {y: node for y in node.outputs if y not in tensors}
         for y in filter(tensors.__contains__, node.outputs):
@@ -117,3 +119,18 @@ def node_differences(
                     )
             values[y] = tensors[y]
             yield difference
+        for tensor in spent[index]:
+            del values[tensor]
+
+
+def _spent_after(graph: Graph, given: Container[Tensor]) -> dict[int, list[Tensor]]:
+    """The tensors that each node is the last to need. A result that is not given keeps its node's inputs needed."""
+    last_use: dict[Tensor, int] = {}
+    for index, node in reversed(list(enumerate(graph.nodes))):
+        last_use |= {y: index for y in node.outputs if y not in last_use}
+        end = max((last_use[y] for y in node.outputs if y not in given), default=index)
+        last_use |= {x: max(last_use.get(x, 0), end) for x in node.reads}
+    spent = defaultdict(list)
+    for tensor, index in last_use.items():
+        spent[index].append(tensor)
+    return spent

@@ -2,29 +2,30 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple
+from collections import ChainMap
+from collections.abc import Sequence
 
 import numpy as np
 
 from tvmops.errors import CheckError
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.reference import run_graph
-from tvmops.graph.tensors import Number, Port, Tensor
+from tvmops.graph.tensors import Buffer, Number, Port, Tensor
 from tvmops.library.compiler import compile_plans, model_request
 from tvmops.library.plan import Plan
 from tvmops.ops import View
 from tvmops.records.log import LogPath
 from tvmops.runtime.devices import Device
+from tvmops.runtime.devices.base import Closing
 from tvmops.runtime.loaded import LoadedNetwork, load_network, load_plan
 from tvmops.targets import Target
+from tvmops.testing.batches import Batches
 from tvmops.testing.differences import Difference, errors_of, node_differences
 from tvmops.testing.rig import Rig
 from tvmops.testing.tensor_case import random_array
 from tvmops.toolchain.compilers import Compiler
 
-# Nodes whose results do not fit in this are checked together with their readers.
+# A node with a larger result is checked together with its readers.
 _TAP_BYTES = 512 << 20
 
 
@@ -35,23 +36,43 @@ def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
     return [np.asarray(x & 1) if x.dtype.kind in "iu" and x.itemsize >= 4 else x for x in arrays]
 
 
-class TappedNetwork(NamedTuple):
+class TappedNetwork(Closing):
     """A network on a device, which also hands out the result of each node."""
 
-    plan: Plan
-    loaded: LoadedNetwork
+    def __init__(self, plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = True) -> None:
+        self._plan, self._where = plan, (device, threads, cc, guard)
+        self._stack = contextlib.ExitStack()
+        self._loaded: dict[tuple[Buffer, ...], LoadedNetwork] = {}  # the last, by its taps
+
+    def close(self) -> None:
+        self._loaded.clear()
+        self._stack.close()
+
+    def _run(self, inputs: Sequence[np.ndarray], wanted: Sequence[Buffer]) -> dict[Buffer, np.ndarray]:
+        """The buffers of the outputs, and the `wanted` ones."""
+        outputs = [port.buffer for port in self._plan.graph.outputs]
+        buffers = tuple(buffer for buffer in dict.fromkeys(wanted) if buffer not in outputs)
+        if buffers not in self._loaded:
+            self.close()
+            taps = (Port("", Tensor(x, View.dense((x.size,), x.dtype)), Number(x.dtype)) for x in buffers)
+            plan = dataclasses.replace(self._plan, taps=tuple(taps), other_shapes=())
+            self._loaded[buffers] = self._stack.enter_context(load_plan(plan, *self._where))
+        return dict(zip((*outputs, *buffers), self._loaded[buffers].run(inputs), strict=True))
 
     def check(self, unfused: Graph, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Difference]]:
         """The outputs, and how each node differs from the reference of the nodes that were fused into it."""
-        graph, results = self.plan.graph, self.loaded.run(inputs)
-        memory = {port.buffer: array for port, array in zip(self.plan.outputs, results, strict=True)}
+        graph = self._plan.graph
         places = graph.places or {y: y for node in graph.nodes for y in node.outputs}
-        tensors = {
-            tensor: at.view.array(memory[at.buffer]).astype(tensor.dtype, copy=False)
-            for tensor, at in places.items()
-            if at.buffer in memory
-        }
-        tensors |= {port.tensor: array for port, array in zip(graph.inputs, inputs, strict=True)}
+        stored = {y: places[y].buffer for node in unfused.nodes for y in node.outputs if y in places}
+        outputs = [port.buffer for port in graph.outputs]
+
+        def run(batch: Sequence[Tensor]) -> tuple[list[np.ndarray], dict[Tensor, np.ndarray]]:
+            memory = self._run(inputs, [stored[y] for y in batch])
+            arrays = {y: places[y].view.array(memory[stored[y]]) for y in batch}
+            return [memory[buffer] for buffer in outputs], arrays
+
+        results = Batches({y: x for y, x in stored.items() if x.nbytes <= _TAP_BYTES or x in outputs}, run)
+        tensors = ChainMap(dict(zip((port.tensor for port in graph.inputs), inputs, strict=True)), results)  # type: ignore[arg-type]
 
         def describe(last: Node) -> str:
             buffer, view = places[last.outputs[0]]
@@ -63,31 +84,14 @@ class TappedNetwork(NamedTuple):
         differences = node_differences(
             unfused, tensors, describe, lambda node: errors.get(node.outputs[0].dtype, 0), errors=errors
         )
-        return results[: len(graph.outputs)], list(differences)
+        return results.outputs, list(differences)
 
 
-@contextlib.contextmanager
-def load_tapped(
-    plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = True
-) -> Iterator[TappedNetwork]:
-    graph, taps, room = plan.graph, [], _TAP_BYTES
-    outputs = {port.buffer for port in graph.outputs}
-    for buffer in dict.fromkeys(y.buffer for node in graph.nodes for y in node.outputs):
-        if buffer not in outputs and buffer.nbytes <= room:
-            taps.append(Port("", Tensor(buffer, View.dense((buffer.size,), buffer.dtype)), Number(buffer.dtype)))
-            room -= buffer.nbytes
-    plan = dataclasses.replace(plan, taps=tuple(taps), other_shapes=())
-    with load_plan(plan, device, threads, cc, guard) as loaded:
-        yield TappedNetwork(plan, loaded)
-
-
-def tapped_on(
-    rig: Rig, graph: Graph, threads: int | None, log: LogPath | None
-) -> AbstractContextManager[TappedNetwork]:
-    """Compiles a graph for the rig's device, and loads it between guard pages."""
+def tapped_on(rig: Rig, graph: Graph, threads: int | None, log: LogPath | None) -> TappedNetwork:
+    """Compiles a graph for the rig's device, where it runs between guard pages."""
     threads = threads or rig.device.cores
     (plan,) = compile_plans([model_request(graph, rig.target, threads, log, rig.device.model)])
-    return load_tapped(plan, rig.device, threads, rig.cc)
+    return TappedNetwork(plan, rig.device, threads, rig.cc)
 
 
 @dataclasses.dataclass
