@@ -93,9 +93,9 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
         is_interpolated = isinstance(node.op, Resize) and node.op.mode == "linear" and node.op.dtype == "uint8"
         return 0 if model.rounding == "tflite" and not (went_through_floats or is_interpolated) else 1
 
-    layers = list(node_differences(
-        model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks
-    ))
+    layers = list(
+        node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks)
+    )
     ours, compiled = network.check(model.unfused, inputs)
     is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
     outputs = [

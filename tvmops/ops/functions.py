@@ -85,9 +85,7 @@ UNARY = {
         lambda m, x, a, b: m.clamped(x * m.single(a) + m.single(b), 0, 1),
         {"a": 1 / 6, "b": 0.5},
     ),
-    "swish": Unary(
-        lambda x, a, b: x / (1 + np.exp(-a * x)), lambda m, x, a, b: m.gate(x, x, a), {"a": 1.0}
-    ),
+    "swish": Unary(lambda x, a, b: x / (1 + np.exp(-a * x)), lambda m, x, a, b: m.gate(x, x, a), {"a": 1.0}),
     "gelu": Unary(lambda x, a, b: x * _erfc(-x / math.sqrt(2)) / 2, lambda m, x, a, b: m.gelu(x)),
     "gelu_tanh": Unary(
         lambda x, a, b: x / (1 + np.exp(-_GELU_SLOPE * (x + 0.044715 * x**3))),

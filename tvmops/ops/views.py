@@ -125,7 +125,7 @@ class View(NamedTuple):
         if (last >= old.shape).any():
             return None
         strides = (stride if extent == 1 else int(position(stride) @ new.strides) for extent, stride in axes)
-        return View(self.shape, self.dtype, tuple(strides), int(new.address(position(self.offset))))
+        return View(self.shape, self.dtype, tuple(strides), new.address(position(self.offset).tolist()))
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:

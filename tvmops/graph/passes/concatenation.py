@@ -51,7 +51,9 @@ def _with_siblings(node: Node, first: int) -> tuple[Tensor, Tensor]:
             break
         count += x.shape[axis]
     place = _places_of_parts(node)[first]
-    return Tensor(part.buffer, part.view.sliced(axis, 0, count)), Tensor(place.buffer, place.view.sliced(axis, 0, count))
+    return Tensor(part.buffer, part.view.sliced(axis, 0, count)), Tensor(
+        place.buffer, place.view.sliced(axis, 0, count)
+    )
 
 
 def _is_at(x: Tensor, place: Tensor) -> bool:
