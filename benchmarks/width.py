@@ -9,6 +9,7 @@ import math
 import secrets
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from tvmops.bench.roofline import Roofline
 from tvmops.cli.bench import print_report
 from tvmops.graph.layer import Layer
 from tvmops.library.compiler import plan_for
-from tvmops.ops import Operator
+from tvmops.ops import Convolution, Operator
 from tvmops.records import choose
 from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.site import Site
@@ -36,13 +37,13 @@ LOWEST_ROOFLINE_SHARE = 0.25
 WORST_SCALING = 2
 
 
-def draw(rng: np.random.Generator) -> Operator:
+def draw(rng: np.random.Generator, is_wanted: Callable[[Operator], bool]) -> Operator:
     while True:
         try:
             op = _draw_any(rng)
         except tvmops.InputError:
             continue
-        if op.flop <= MAX_FLOP and op.traffic <= MAX_BYTES:
+        if op.flop <= MAX_FLOP and op.traffic <= MAX_BYTES and is_wanted(op):
             return op
 
 
@@ -53,20 +54,24 @@ def _draw_any(rng: np.random.Generator) -> Operator:
     def pick(*options):
         return options[rng.integers(len(options))]
 
-    side = 2 + size(200)
-    height, width = pick(
-        (side, side), (side, side), (2 + size(200), 2 + size(200)), (1, 50 + size(16000)), (1080, 1920)
-    )
-    shape = (pick(1, 1, 1, size(32)), height, width, size(2048))
+    def channels(most: int) -> int:
+        """Powers of two collide in caches, and three channels fill no vector."""
+        return pick(size(most), size(most), 1 << size(most).bit_length() - 1, min(3, most))
+
+    side, video = pick(2 + size(200), 2 + size(200), 2 << size(7)), pick((360, 640), (720, 1280), (1080, 1920))
+    height, width = pick((side, side), (side, side), (2 + size(200), 2 + size(200)), (1, 50 + size(16000)), video)
+    shape = (pick(1, 1, 1, size(32)), height, width, channels(2048))
     kernel = (1, pick(1, 3, 5, 9, 15)) if height == 1 else pick(1, 1, 3, 3, 3, 5, 7, (1, 7), (7, 1))
     window = {"kernel": kernel, "stride": pick(1, 1, 1, 2), "dilation": pick(1, 1, 1, 1, 2, 4), "padding": "same"}
     groups = pick(1, 1, 1, 1 + size(31))
     grouped_shape = (*shape[:3], groups * math.ceil(shape[3] / groups))
-    filters = groups * size(2048 // groups)
+    filters = groups * channels(2048 // groups)
     conv = partial(tvmops.Conv2d, grouped_shape, out_channels=filters, groups=groups, activation="relu", **window)
     depthwise = partial(tvmops.DepthwiseConv2d, shape, multiplier=pick(1, 1, 1, 2, 3), activation="relu", **window)
     im2col, pool = partial(tvmops.Im2Col, shape, **window), partial(tvmops.GlobalAvgPool, shape)
-    op = pick(conv, conv, conv, conv, depthwise, depthwise, im2col, pool)()
+    spread = {"kernel": pick(2, 3, 4), "stride": 2, "activation": "relu"}
+    transposed = partial(tvmops.ConvTranspose2d, shape, out_channels=channels(512), **spread)
+    op = pick(conv, conv, conv, conv, depthwise, depthwise, transposed, im2col, pool)()
     dtype = pick("float32", "float32", "float32", "float16", "int8", "int8", "uint8", "int16")
     return in_dtype(in_layout(op, pick("NHWC", "NHWC", "NCHW")), dtype)
 
@@ -123,8 +128,10 @@ def scaling_cliffs(site: Site, roofline: Roofline, op: Operator, seconds: float)
     return cliffs
 
 
-def examine(benchmark: Benchmark, op: Operator, seconds: float) -> tuple[LayerResult, list[str]]:
+def examine(benchmark: Benchmark, op: Operator, seconds: float, only_speed: bool) -> tuple[LayerResult, list[str]]:
     result = benchmark.measure(Layer("random", op))
+    if only_speed:
+        return result, speed_cliffs(result)
     site, roofline = benchmark.site, benchmark.roofline
     cliffs = speed_cliffs(result) + interface_cliffs(site, ImageCase(op), seconds)
     return result, cliffs + scaling_cliffs(site, roofline, op, seconds)
@@ -135,16 +142,21 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     parser.add_argument("--count", type=int, default=60)
     parser.add_argument("--only", type=int, nargs="+", help="the numbers of the operators to run")
+    parser.add_argument("--float-convolutions", action="store_true", help="draw no others, and check only their speed")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--time", type=float, default=0.4, help="seconds of timing for each operator")
     options = parser.parse_args()
     print(f"seed {options.seed}")
+
+    def is_wanted(op: Operator) -> bool:
+        return not options.float_convolutions or (isinstance(op, Convolution) and op.dtype == "float32")
+
     results, flagged = [], 0
     with open_benchmark(threads=options.threads, seconds=options.time) as benchmark:
         for number in options.only or range(options.count):
-            op = draw(np.random.default_rng([options.seed, number]))
+            op = draw(np.random.default_rng([options.seed, number]), is_wanted)
             try:
-                result, cliffs = examine(benchmark, op, options.time / 4)
+                result, cliffs = examine(benchmark, op, options.time / 4, options.float_convolutions)
                 results.append(result)
             except Exception as error:  # A compiler fault is a finding too.
                 cliffs = [f"{type(error).__name__}: {error}"]
