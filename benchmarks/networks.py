@@ -2,8 +2,8 @@
 
     python benchmarks/networks.py DIR/*.onnx more/*.tflite --input DIR/photographs.npy --budget 60 --log nets.jsonl
 
-make_models.py fills DIR. An 8-bit TFLite model is timed with both roundings. A float ONNX model is also written as a
-TFLite file with the same layers and weights, on which LiteRT is compared with tvmops.
+make_models.py fills DIR. An 8-bit TFLite model is timed with both roundings. With --twins, a float ONNX model is
+also written as a TFLite file with the same layers and weights, on which LiteRT is compared with tvmops.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import tvmops
 from tvmops.bench.models import time_model
-from tvmops.bench.rivals.runtimes import READERS
+from tvmops.bench.rivals.runtimes import READERS, TITLES
 from tvmops.bench.rivals.tflite_writer import TfliteWriter
 from tvmops.cli import main as command
 from tvmops.graph.nodes import Node
@@ -106,11 +106,11 @@ def measure(path: Path, rounding: str | None, threads: int, options: argparse.Na
     if options.budget:
         tvmops.tune(model.layers, threads=threads, budget=options.budget, log=options.log, progress=False)
     seconds, ratios = speed_ups(model, READERS[model.format], threads, options)
-    if model.format == "onnx" and all(node.op.is_float for node in model.nodes):
+    if options.twins and model.format == "onnx" and all(node.op.is_float for node in model.nodes):
         with tempfile.TemporaryDirectory() as folder:
             (twin := Path(folder, "twin.tflite")).write_bytes(Translation(model).content)
             ratios |= speed_ups(tvmops.load_model(twin), ["xnnpack"], threads, options)[1]
-    cells = (f"{ratios[name]:.2f}×" if name in ratios else "" for name in ("LiteRT", "ONNX Runtime", "OpenVINO"))
+    cells = (f"{ratios[name]:.2f}×" if name in ratios else "" for name in TITLES.values())
     return f"| {path.name} | {rounding or ''} | {threads} | {seconds * 1e6:,.0f} | {' | '.join(cells)} |"
 
 
@@ -121,13 +121,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--budget", type=float, default=0, help="seconds of tuning for each row (default: none)")
     parser.add_argument("--time", type=float, default=2, help="seconds of timing for each runtime")
+    parser.add_argument("--twins", action="store_true", help="for ResNet and MobileNetV3; see above")
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()
     for path in options.models if options.input else ():
         if tvmops.load_model(path).inputs[0].shape == np.load(options.input).shape[1:]:
             log = ["--log", str(options.log)] if options.log else []
             assert command(["validate", str(path), "--input", str(options.input), *log]) == 0
-    print("| Model | Rounding | Threads | tvmops µs | LiteRT | ONNX Runtime | OpenVINO |\n" + "|---" * 7 + "|")
+    headers = ["Model", "Rounding", "Threads", "tvmops µs", *TITLES.values()]
+    print(f"| {' | '.join(headers)} |\n" + "|---" * len(headers) + "|")
     for path in options.models:
         has_two = tvmops.load_model(path).format == "tflite" and not tvmops.load_model(path).layers[0].op.is_float
         for rounding in ("tflite", "fp32") if has_two else (None,):

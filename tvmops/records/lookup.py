@@ -34,7 +34,16 @@ def choose(
     A winner from another thread count, or from another device than `device_model` (None: this machine), is a hint,
     which is used only when no log has better.
     """
-    target, form = targets.get_target(target), op.tuning_form()
+    target = targets.get_target(target)
+    tuned = tuned_choice(op, target, threads, log, device_model)
+    return tuned or Choice(schedules.default_config(op.tuning_form(), target, target.threads(threads)), "default")
+
+
+def tuned_choice(
+    op: Operator, target: Target, threads: int, log: LogPath | None, device_model: str | None
+) -> Choice | None:
+    """What `choose` takes from a log, if anything."""
+    form = op.tuning_form()
     model = device_model or targets.local_model(target)
     threads = target.threads(threads)
     winners = [
@@ -54,10 +63,9 @@ def choose(
             hint = f" (hint from {record.device}, threads={record.threads})" if is_hint else ""
             choice = Choice(record.config, source + hint)
             break
-    choice = choice or Choice(schedules.default_config(form, target, threads), "default")
     if complaints:
-        instead = "the default config" if choice.source == "default" else f"a config from {choice.source}"
-        warnings.warn(f"for {op}, {complaints[0]}. Using {instead}; tune it again", LogWarning, stacklevel=2)
+        instead = "the default config" if choice is None else f"a config from {choice.source}"
+        warnings.warn(f"for {op}, {complaints[0]}. Using {instead}; tune it again", LogWarning, stacklevel=3)
     return choice
 
 

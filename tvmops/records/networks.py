@@ -7,7 +7,7 @@ from tvmops import schedules
 from tvmops.graph.nodes import Graph
 from tvmops.ops import ActivatedImage, Operator
 from tvmops.records.log import LogPath
-from tvmops.records.lookup import Choice, choose
+from tvmops.records.lookup import Choice, choose, tuned_choice
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
 
@@ -56,8 +56,8 @@ def _choose(op: Operator, target: Target, threads: int, log: LogPath | None, dev
     if choice.source != "default" or not isinstance(op, ActivatedImage):
         return choice
     dense = op.replace(input_channel_stride=None, output_channel_stride=None)
-    other = choice if dense == op else choose(dense, target, threads, log, device_model)
-    return other if other.source != "default" and schedules.is_legal(op, target, other.config) else choice
+    other = None if dense == op else tuned_choice(dense, target, threads, log, device_model)
+    return other if other and schedules.is_legal(op, target, other.config) else choice
 
 
 def _winograd_depth(graph: Graph, choices: Mapping[Operator, Choice]) -> int:
