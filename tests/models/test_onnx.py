@@ -78,13 +78,13 @@ def test_broadcasting(make, agrees):
     agrees(load_model(make.save(*outputs, make.Div(x, make.weights(5)), make.Sum(x, x, x))))
 
 
-def test_a_channel_shuffle_with_a_computed_shape_is_one_node(make, agrees):
+def test_a_channel_shuffle_with_a_computed_shape_goes_into_the_weights(make, agrees):
     x = make.Conv(make.input("batch", 1, 4, 5), make.weights(12, 1, 1, 1))
     shape = make.Shape(x)
     batch = make.Unsqueeze(make.Gather(shape, make.Constant(value_int=0)), [0])
     groups = make.Reshape(x, make.Concat(batch, [3], make.Div(make.Slice(shape, [1], [2]), [3]), [4, 5], axis=0))
     x = make.Conv(make.Reshape(make.Transpose(groups, perm=[0, 2, 1, 3, 4]), shape), make.weights(1, 12, 1, 1))
-    assert agrees(load_model(make.save(x))) == ["stem", "transpose", "pointwise"]
+    assert agrees(load_model(make.save(x))) == ["stem", "pointwise"]
 
 
 def test_constant_subgraphs(make, agrees):
