@@ -33,11 +33,12 @@ class GpuStage(Stage):
         """The program's buffers that it uses."""
         return [self.program.allocations[name].tensor for name in self.pointers if name in self.program.allocations]
 
-    def items(self, channel_items: int, pixel_items: int) -> list[Expr]:
-        """This work item's (channel, pixel) place. Neighbours run along the input's fastest axis."""
+    def items(self, channel_items: int, pixel_items: int, item: Expr = None) -> list[Expr]:
+        """The (channel, pixel) place of this work item, or of `item`. Neighbours run along the input's fastest axis."""
+        item = self.item if item is None else item
         if self.program.input.layout == "NHWC":
-            return [self.let(digit) for digit in unravel(self.item, pixel_items, channel_items)[::-1]]
-        return [self.let(digit) for digit in unravel(self.item, channel_items, pixel_items)]
+            return [self.let(digit) for digit in unravel(item, pixel_items, channel_items)[::-1]]
+        return [self.let(digit) for digit in unravel(item, channel_items, pixel_items)]
 
     def private(self, name: str, shape: Sequence[int], dtype: str) -> TeTensor:
         return self._array(name, shape, dtype, "local")

@@ -104,6 +104,24 @@ class Sums:
         sums = te.compute(self.totals.shape, total, name="sums")
         self.stage.assign(self.totals, lambda *index: sums[index])
 
+    def clear_unless(self, keeps_bias: Expr) -> None:
+        with self.stage.when(tirx.Not(keeps_bias)):
+            self.stage.assign(self.totals, lambda *_: self.arithmetic.zero)
+
+    def gather(self, split: Expr, splits: int, member: Expr) -> None:
+        """The work items of split 0 add the sums of the same `member` of each other split to their own."""
+        stage, totals = self.stage, self.totals
+        pixels, vectors, lanes = map(int, totals.shape)
+        shape = (splits - 1, pixels, vectors, stage.grid.items // splits, lanes)
+        partial = stage.shared("partial", shape, self.space.format.accumulator)
+        with stage.when(split > 0):
+            own = copied(totals.shape, lambda *index: totals[index])
+            stage.store(own, partial, lambda pixel, vector, lane: (split - 1, pixel, vector, member, lane))
+        stage.barrier()
+        with stage.when(split < 1), stage.loop(splits - 1) as other:
+            theirs = copied(totals.shape, lambda pixel, vector, lane: partial[other, pixel, vector, member, lane])
+            stage.assign(totals, lambda *index: totals[index] + theirs[index])
+
     def read_weights(self, count: int, row: Callable[[Expr, Expr, Expr], Expr], item: Expr) -> TeTensor:
         """This work item's part of `count` words, from `row(word, vector, slot)`."""
         vectors, lanes = self.channels.vectors, self.channels.lanes

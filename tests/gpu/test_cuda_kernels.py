@@ -13,6 +13,7 @@ from tvmops.toolchain.nvrtc import compile_cubin
 _DENSE = Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, padding=1, activation="relu")
 LAYERS = {
     **{dtype: _DENSE.replace(dtype=dtype) for dtype in ("float32", "float16", "int8")},
+    "deep": _DENSE.replace(input_shape=(1, 7, 7, 512), dtype="float16"),
     "depthwise": DepthwiseConv2d((8, 56, 56, 144), kernel=3, padding=1),
     "pooling": GlobalAvgPool((8, 7, 7, 1280)),
     "im2col": Im2Col((1, 56, 56, 64), kernel=3, padding=1),

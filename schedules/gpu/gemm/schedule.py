@@ -62,15 +62,17 @@ class _Staged:
 
 def build(program: Program, space: GemmSpace, knobs: Knobs) -> None:
     stage = GpuStage(program, space.grid(knobs))
-    op, format, blocks, chunk = space.op, space.format, space.channels(knobs).blocks, knobs["chunk"]
+    op, format, blocks, splits = space.op, space.format, space.channels(knobs).blocks, knobs.get("splits", 1)
+    chunk = knobs["chunk"] * splits
     (rows, columns), steps = space.sides(knobs), ceil_div(space.words, chunk)
     strips, across, along = stage.grid.groups // blocks, knobs["channel_items"], knobs["pixel_items"]
     strip, block = map(stage.let, unravel(stage.task, strips, blocks))
+    split, member = (0, stage.item) if splits == 1 else map(stage.let, unravel(stage.item, splits, across * along))
     if isinstance(space, TensorSpace):
-        warp_row, warp_column, row, column = unravel(stage.item, along // 8, across // 4, 8, 4)
+        warp_row, warp_column, row, column = unravel(member, along // 8, across // 4, 8, 4)
         item, pixel_item = stage.let(warp_column * 4 + column), stage.let(warp_row * 8 + row)
     else:
-        item, pixel_item = stage.items(across, along)
+        item, pixel_item = stage.items(across, along, member)
     sums = Sums(stage, space, knobs, block, item, steps * chunk)
     first_input = stage.let(sums.channels.group(block * across) * op.group_inputs)
     word_dtype = "int32" if format.depth > 1 else format.operand
@@ -103,6 +105,8 @@ def build(program: Program, space: GemmSpace, knobs: Knobs) -> None:
 
     flat = stage.flat(sums.weights)
     multiply: Callable[..., None] = _on_tensor_cores if isinstance(space, TensorSpace) else _in_registers
+    if splits > 1:
+        sums.clear_unless(split < 1)
     fetch(0)
     with stage.loop(steps) as step:
         operands.publish(held_inputs if is_packed else sums.operands(held_inputs))
@@ -111,29 +115,31 @@ def build(program: Program, space: GemmSpace, knobs: Knobs) -> None:
         if steps > 1:
             with stage.when(step < steps - 1):
                 fetch(step + 1)
-        multiply(sums, knobs, operands.tile, weights.tile, item, pixel_item)
+        multiply(sums, knobs, operands.tile, weights.tile, split * knobs["chunk"], item, pixel_item)
         if steps > 1:
             stage.barrier()
 
     def pixel_of(row: Expr) -> Expr:
         return strip * rows + row * along + pixel_item
 
-    sums.store(pixel_of, lambda row: below(pixel_of(row), space.pixels, strips * rows))
+    if splits > 1:
+        sums.gather(split, splits, member)
+    sums.store(pixel_of, lambda row: all_of(below(split, 1, splits), below(pixel_of(row), space.pixels, strips * rows)))
 
 
 def _in_registers(
-    sums: Sums, knobs: Knobs, operands: TeTensor, weights: TeTensor, item: Expr, pixel_item: Expr
+    sums: Sums, knobs: Knobs, operands: TeTensor, weights: TeTensor, start: Expr, item: Expr, pixel_item: Expr
 ) -> None:
     along, pitch = knobs["pixel_items"], knobs["channel_items"] * knobs["lanes"]
     with sums.stage.unrolled(knobs["chunk"] // _VECTOR) as part:
-        first = part * _VECTOR
+        first = start + part * _VECTOR
         own = copied((knobs["pixels"], _VECTOR), lambda row, word: operands[row * along + pixel_item, first + word])
         factors = sums.read_weights(_VECTOR, lambda word, v, slot: weights[first + word, v * pitch + slot], item)
         sums.add(lambda row, word, _: own[row, word], factors)
 
 
 def _on_tensor_cores(
-    sums: Sums, knobs: Knobs, operands: TeTensor, weights: TeTensor, item: Expr, pixel_item: Expr
+    sums: Sums, knobs: Knobs, operands: TeTensor, weights: TeTensor, start: Expr, item: Expr, pixel_item: Expr
 ) -> None:
     """PTX's layout for `mma`, in words: the work item in row r and column c of its warp supplies words c and c + 4 of
     pixels r and r + 8 and of channel r. It receives channels 2c and 2c + 1 of those pixels."""
@@ -144,7 +150,7 @@ def _on_tensor_cores(
         stage.unrolled(knobs["pixels"] // 2) as pair,
         stage.unrolled(knobs["vectors"]) as vector,
     ):
-        words, rows = [part * _TENSOR_WORDS + item % 4 + half for half in (0, 4)], (2 * pair, 2 * pair + 1)
+        words, rows = [start + part * _TENSOR_WORDS + item % 4 + half for half in (0, 4)], (2 * pair, 2 * pair + 1)
         stage.call(
             "tensor_product",
             *(tirx.address_of(stage.element(sums.totals, row, vector, 0)) for row in rows),
