@@ -16,8 +16,8 @@ from tvmops.frontends.tflite import spectra
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks" / "README.md"]
-# Installations, servers on a real network, and the long runs that have tests of their own.
-NOT_RUN = re.compile(r"^(make|pip|sudo) |rpc|soak|MODEL\.\.\.")
+# Installations, as of an emulated Debian; servers on a real network; and the long runs that have tests of their own.
+NOT_RUN = re.compile(r"^(make|pip|sudo) |rpc|soak|arm_estimates|gpu_hardware|MODEL\.\.\.")
 # What stands in for a board, a GPU, a large workload and a long wait.
 STAND_INS = {
     r"ssh://pi@board": "ssh://board",

@@ -61,9 +61,11 @@ class GpuSpace(Space):
         return fits and launch.registers <= gpu.registers
 
     def best_guess(self, threads: int) -> Knobs:
+        # Split sums have not been timed on hardware, so only the tuner picks them.
+        plain = [knobs for knobs in self if "splits" not in knobs]
         # Drivers lower the limit on a work-group for kernels with many registers, and the default must always launch.
-        safe = [knobs for knobs in self if self.grid(knobs).items <= self.gpu.usual_items]
-        return min(safe or self, key=lambda knobs: self.estimate(knobs, threads))
+        safe = [knobs for knobs in plain if self.grid(knobs).items <= self.gpu.usual_items]
+        return min(safe or plain, key=lambda knobs: self.estimate(knobs, threads))
 
     def work(self, knobs: Knobs) -> Work:
         gpu, launch, effort = self.gpu, self.grid(knobs), self.effort(knobs)
