@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tvmops.schedules.tile.program import Program
 
 Knobs = dict[str, int]
-# These are not yet proven on hardware, so they are never a default, nor taken from a record of a device known to differ.
+# These are unproven on hardware, so they are never a default, nor taken from a record of a device known to differ.
 TUNER_ONLY = ("tensor",)
 
 
