@@ -81,7 +81,7 @@ def test_tuning_records_are_found_again_and_an_export_is_checked(tmp_path):
         return Custom(matmul, [(24, 32), (32, 40)], reference=np.matmul)
 
     log = tmp_path / "log.jsonl"
-    tvmops.tune(make(), budget=6, progress=False, log=log)
+    tvmops.tune(make(), budget=15, progress=False, log=log)
     kernel = tvmops.build(make(), log=log)
     assert kernel.source == str(log)
     tvmops.export({"product": make()}, tmp_path / "dist", name="own", log=log)
