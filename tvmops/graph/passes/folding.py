@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,17 +14,24 @@ from tvmops.ops.elementwise.spec import Activate, Binary, Lookup, codes
 from tvmops.ops.movement.spec import Pad, Transpose
 
 
+def before_transposes(x: Tensor, producers: Mapping[Tensor, Node]) -> tuple[Tensor, tuple[int, ...]]:
+    """The tensor that a chain of transposes turns into `x`, and the `axes` of one that does the same."""
+    axes = tuple(range(len(x.shape)))
+    while (source := producers.get(x)) and isinstance(source.op, Transpose):
+        x, axes = source.inputs[0], tuple(source.op.axes[axis] for axis in axes)
+    return x, axes
+
+
 def with_padding_absorbed(graph: Graph) -> Graph:
     """A convolution pads for itself where its input is an image with a border of zeros."""
     producers = {y: node for node in graph.nodes for y in node.outputs}
 
     def absorbed(node: Node) -> list[Node]:
-        op, axes = node.op, tuple(range(4))
+        op = node.op
         if not isinstance(op, Convolution) or op.layout != "NHWC":
             return [node]
-        source = producers.get(node.inputs[0])
-        while source and isinstance(source.op, Transpose):
-            axes, source = tuple(source.op.axes[axis] for axis in axes), producers.get(source.inputs[0])
+        x, axes = before_transposes(node.inputs[0], producers)
+        source = producers.get(x)
         zero = op.quant.input_zero_point if isinstance(op.quant, Quant) else 0
         if not (source and isinstance(source.op, Pad) and source.op.value == zero):
             return [node]

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tvmops.graph.nodes import Graph, Node
+from tvmops.graph.passes.folding import before_transposes
 from tvmops.graph.tensors import Tensor
 from tvmops.ops import Convolution, Operator, Quant
 from tvmops.ops.elementwise.spec import Activate, Lookup
@@ -43,9 +44,7 @@ class _Rewrite:
     def absorb(self, node: Node) -> None:
         if not (isinstance(node.op, Convolution) and node.op.layout == "NHWC" and (chain := self._up_to_dense(node))):
             return
-        x, axes = node.inputs[0], tuple(range(4))
-        while (source := self._producers.get(x)) and isinstance(source.op, Transpose):
-            x, axes = source.inputs[0], tuple(source.op.axes[axis] for axis in axes)
+        x, axes = before_transposes(node.inputs[0], self._producers)
         channels = self._channels_of(x, axes[-1])
         if x not in self._mixed:
             return
