@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from tvmops.schedules.tile.program import Program
 
 Knobs = dict[str, int]
-# These are unproven on hardware, so they are never a default, nor taken from a record of a device known to differ.
-TUNER_ONLY = ("tensor",)
+# These algorithms and knobs are unproven on hardware. So they are never a default, nor taken from a record of a device
+# known to differ.
+TUNER_ONLY = frozenset({"tensor", "splits"})
 
 
 class Work(NamedTuple):

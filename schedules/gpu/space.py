@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tvmops.ops import Operator
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.space import Knobs, Space, Work
+from tvmops.schedules.space import TUNER_ONLY, Knobs, Space, Work
 from tvmops.targets import Target
 
 LINE_BYTES = 128
@@ -61,8 +61,7 @@ class GpuSpace(Space):
         return fits and launch.registers <= gpu.registers
 
     def best_guess(self, threads: int) -> Knobs:
-        # Split sums have not been timed on hardware, so only the tuner picks them.
-        plain = [knobs for knobs in self if "splits" not in knobs]
+        plain = list(filter(TUNER_ONLY.isdisjoint, self))
         # Drivers lower the limit on a work-group for kernels with many registers, and the default must always launch.
         safe = [knobs for knobs in plain if self.grid(knobs).items <= self.gpu.usual_items]
         return min(safe or plain, key=lambda knobs: self.estimate(knobs, threads))

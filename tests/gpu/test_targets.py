@@ -70,3 +70,14 @@ def test_only_the_tuner_chooses_tensor_cores(tmp_path):
     log.append(Record("winner", HALF.tuning_form(), "cuda:sm_90", 1, "H100", tensor, schedules.version("tensor"), 1, 2))
     assert choose(HALF, "cuda:sm_90", 4, log.path, "H100").config == tensor
     assert choose(HALF, "cuda:sm_90", 4, log.path, "H200").config == default
+
+
+def test_only_the_tuner_splits_sums(tmp_path):
+    op = tvmops.Conv2d((1, 7, 7, 512), out_channels=512, kernel=3, padding=1)
+    default, *others = tvmops.configs(op, "cuda:sm_90")
+    split = next(config for config in others if "splits" in dict(config.knobs))
+    assert "splits" not in dict(default.knobs)
+    log = Log(tmp_path / "log")
+    log.append(Record("winner", op.tuning_form(), "cuda:sm_90", 1, "H100", split, schedules.version("gemm"), 1, 2))
+    assert choose(op, "cuda:sm_90", 4, log.path, "H100").config == split
+    assert choose(op, "cuda:sm_90", 4, log.path, "H200").config == default

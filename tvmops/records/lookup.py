@@ -49,7 +49,8 @@ def tuned_choice(
     winners = [
         winner
         for winner in _winners(form, target, log)
-        if model in (winner.record.device, "") or winner.record.config.algorithm not in schedules.TUNER_ONLY
+        if model in (winner.record.device, "")
+        or schedules.TUNER_ONLY.isdisjoint([winner.record.config.algorithm, *dict(winner.record.config.knobs)])
     ]
     winners.sort(key=lambda winner: (winner.record.threads != threads, winner.record.device != model))
     complaints, choice = [], None
