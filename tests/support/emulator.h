@@ -71,7 +71,7 @@ void tensor_product(Total *top, Total *bottom, int a0, int a1, int a2, int a3, i
 
 // Odd blocks run their threads backwards, so that a missing barrier shows whichever way the data flow.
 template <class... Pointers>
-void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, void **places) {
+void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, unsigned shared_bytes, void **places) {
   static void (*function)(Pointers...);
   static void **arguments;
   function = kernel, arguments = places;

@@ -14,9 +14,11 @@ from tvmops.targets.gpu_host import host_gpu
 from tvmops.toolchain import nvrtc
 
 HERE = Path(__file__).parent
-LAUNCHER = (
-    'extern "C" void launch(unsigned grid, unsigned block, void **p) { run_grid(tvmops_kernel, grid, block, p); }'
-)
+LAUNCHER = """
+extern "C" void launch(unsigned grid, unsigned block, unsigned shared_bytes, void **places) {
+  run_grid(tvmops_kernel, grid, block, shared_bytes, places);
+}
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)

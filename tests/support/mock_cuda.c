@@ -18,16 +18,21 @@
   if (!depth) return CUDA_ERROR_INVALID_CONTEXT
 enum { PAGE = 1 << 16, SLOTS = 256, ARGUMENTS = 32, LAUNCHES = 256 };
 
+struct CUfunc_st {
+  void (*launch)(unsigned grid, unsigned block, unsigned shared_bytes, const void **places);
+  unsigned shared_limit;
+};
 struct CUmod_st {
   int file;
   void *library;
+  struct CUfunc_st function;
 };
 struct CUevent_st {
   struct timespec time;
 };
 typedef struct {
   CUfunction function;
-  unsigned grid, block;
+  unsigned grid, block, shared_bytes;
   void *arguments[ARGUMENTS];
 } Launch;
 struct CUgraph_st {
@@ -49,6 +54,7 @@ CUstream mock_last_stream;
 int mock_live_objects;
 
 CUresult cuInit(unsigned flags) { return is_initialized = 1, flags ? CUDA_ERROR_INVALID_VALUE : 0; }
+CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, 0; }
 CUresult cuGetErrorString(CUresult error, const char **text) { return *text = "mock failure", 0; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   READY;
@@ -97,7 +103,14 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
   CURRENT;
-  return *function = dlsym(module->library, "launch"), dlsym(module->library, name) ? 0 : CUDA_ERROR_NOT_FOUND;
+  module->function = (struct CUfunc_st){dlsym(module->library, "launch"), 48 << 10};
+  return *function = &module->function, dlsym(module->library, name) ? 0 : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  CURRENT;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 99 << 10) return CUDA_ERROR_INVALID_VALUE;
+  return function->shared_limit = value, 0;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
@@ -140,15 +153,18 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
 static void run(const Launch *launch) {
   const void *places[ARGUMENTS];
   for (int index = 0; index < ARGUMENTS; index++) places[index] = &launch->arguments[index];
-  ((void (*)(unsigned, unsigned, const void **))launch->function)(launch->grid, launch->block, places);
+  launch->function->launch(launch->grid, launch->block, launch->shared_bytes, places);
 }
-CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                        unsigned bz, unsigned shared, CUstream stream, void **arguments, void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
   CURRENT;
-  if (gy * gz * by * bz != 1 || bx > 1024 || shared || extra) return CUDA_ERROR_INVALID_VALUE;
+  CUstream stream = config->hStream;
+  if (config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ != 1 || config->blockDimX > 1024 ||
+      config->sharedMemBytes > function->shared_limit || extra)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (config->numAttrs) return CUDA_ERROR_NOT_SUPPORTED; /* overlapping launches came after sm_86 */
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
   mock_last_stream = stream;
-  Launch launch = {function, gx, bx};
+  Launch launch = {function, config->gridDimX, config->blockDimX, config->sharedMemBytes};
   /* The real driver knows their number from the code. The runtime also ends them with NULL. */
   for (int index = 0; arguments[index]; index++) launch.arguments[index] = *(void **)arguments[index];
   if (!recording || stream != recorded_stream) return run(&launch), 0;

@@ -5,6 +5,8 @@
 #define TVMOPS_VECTOR_BYTES 16
 /* As many as in the graphs of bench/rivals/cudnn.py. */
 #define TVMOPS_GRAPH_LAUNCHES 20
+/* CUDA 12.3. Older drivers cannot record an overlapping launch in a graph. */
+#define TVMOPS_OVERLAPPING_DRIVER 12030
 
 static int tvmops_status_of(CUresult result) {
   const char *text = NULL;
@@ -63,6 +65,9 @@ static int tvmops_driver_load(tvmops_gpu_handle *handle, const tvmops_gpu_launch
   if (status) return status;
   result = cuModuleLoadData((CUmodule *)&code->module, launch->code);
   if (!result) result = cuModuleGetFunction((CUfunction *)&code->function, code->module, launch->function);
+  if (!result)
+    result = cuFuncSetAttribute(code->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                (int)launch->shared_bytes);
   return tvmops_leave(result);
 }
 
@@ -107,15 +112,20 @@ static int tvmops_driver_check(const tvmops_layout *layout, char *const *tensors
 }
 
 static CUresult tvmops_enqueue(tvmops_gpu_handle *handle, void *queue) {
-  CUresult result = 0;
+  int version;
+  CUresult result = cuDriverGetVersion(&version);
+  CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
   for (unsigned index = 0; !result && index < handle->device->launch_count; index++) {
     const tvmops_gpu_launch *launch = &handle->device->launches[index];
     void *places[launch->argument_count + 1];
     for (unsigned place = 0; place < launch->argument_count; place++)
       places[place] = &handle->memory[launch->arguments[place]];
     places[launch->argument_count] = NULL;
-    result = cuLaunchKernel(handle->codes[index].function, (unsigned)launch->groups, 1, 1, (unsigned)launch->items, 1,
-                            1, 0, queue, places, NULL);
+    CUlaunchConfig config = {(unsigned)launch->groups, 1, 1, (unsigned)launch->items, 1, 1,
+                             (unsigned)launch->shared_bytes, queue, &early,
+                             launch->overlaps && version >= TVMOPS_OVERLAPPING_DRIVER};
+    result = cuLaunchKernelEx(&config, handle->codes[index].function, places, NULL);
   }
   return result;
 }

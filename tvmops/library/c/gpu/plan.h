@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
   const char *function, *code;
-  size_t code_bytes, groups, items;
+  size_t code_bytes, groups, items, shared_bytes, overlaps;
   unsigned argument_count;
   const unsigned *arguments; /* which of the plan's buffers */
 } tvmops_gpu_launch;
