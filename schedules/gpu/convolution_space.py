@@ -109,6 +109,8 @@ class ConvolutionSpace(GpuSpace):
 
 
 HALF_PAIRS = Format("float16", "float16", "float32", depth=2)
+# Words in the widest load from local memory.
+VECTOR_WORDS = 4
 
 
 class DenseSpace(ConvolutionSpace):

@@ -55,10 +55,16 @@ class GpuSpace(Space):
     def option_groups(self) -> list[list[Knobs]]:
         return [[knobs for knobs in self.candidates() if self._is_within_limits(self.grid(knobs))]]
 
+    def __contains__(self, knobs: Knobs) -> bool:
+        """A knob that is left out has its plain meaning, so one config may be a part of another."""
+        return knobs in self.groups[0]
+
     def _is_within_limits(self, launch: Grid) -> bool:
         gpu = self.gpu
         fits = launch.items <= gpu.max_items and launch.local_bytes <= gpu.local_bytes
-        return fits and launch.registers <= gpu.registers
+        group_registers = launch.items * (launch.registers + _BOOKKEEPING)
+        # An OpenCL driver says only at run time how large a work-group the registers allow.
+        return fits and launch.registers <= gpu.registers and (not gpu.sm or group_registers <= gpu.unit_registers)
 
     def best_guess(self, threads: int) -> Knobs:
         plain = list(filter(TUNER_ONLY.isdisjoint, self))

@@ -16,9 +16,12 @@ from tvmops.schedules.tile.stage import Stage, Statement
 
 
 class GpuStage(Stage):
-    """One launch. `task` numbers the work-groups and `item` the work items in one. It adds itself to `program`."""
+    """One launch. `task` numbers the work-groups and `item` the work items in one. It adds itself to `program`.
 
-    def __init__(self, program: Program, grid: Grid) -> None:
+    One that `reads_weights_early` calls `await_input` itself.
+    """
+
+    def __init__(self, program: Program, grid: Grid, reads_weights_early: bool = False) -> None:
         super().__init__("kernel", [grid.groups], (), program.with_epilogue)
         self.program, self.grid = program, grid
         self.input, self.output = program.inputs[0].tensor, program.outputs[0].tensor
@@ -26,7 +29,10 @@ class GpuStage(Stage):
         self._variables.append(self.item)
         self.image: TeTensor = None  # a packed buffer that is an image, with a row for each index of its second axis
         self.arrays: list[tuple[TeTensor, str]] = []  # with their scopes
+        self.overlay: TeTensor = None  # a shared array that may take the place of all others
         program.stages.append(self)
+        if not reads_weights_early:
+            self.await_input()
 
     @property
     def arguments(self) -> list[TeTensor]:
@@ -46,6 +52,12 @@ class GpuStage(Stage):
     def shared(self, name: str, shape: Sequence[int], dtype: str) -> TeTensor:
         """In the work-group's memory, which OpenCL calls local."""
         return self._array(name, shape, dtype, "shared")
+
+    def last_shared(self, name: str, shape: Sequence[int], dtype: str) -> TeTensor:
+        """A shared array for the rest of the kernel, in which no earlier one is used."""
+        self.barrier()
+        self.overlay = self.shared(name, shape, dtype)
+        return self.overlay
 
     def _array(self, name: str, shape: Sequence[int], dtype: str, scope: str) -> TeTensor:
         self.arrays.append((te.placeholder(shape, dtype, name), scope))
@@ -73,8 +85,18 @@ class GpuStage(Stage):
         self._bodies[-1].append(tirx.Evaluate(tirx.call_extern("int32", function, *arguments)))
 
     def element(self, tensor: TeTensor, *index: Expr) -> Expr:
-        """An element outside any TE tile."""
+        """Of a private or shared array. Unlike TE's own, it serves outside a tile too."""
         return tirx.BufferLoad(tirx.decl_buffer(tensor.shape, tensor.dtype, tensor.op.name), list(index))
+
+    def address(self, tensor: TeTensor, *index: Expr) -> Expr:
+        """Of an element, for `call`."""
+        self._pointer(tensor)
+        return tirx.address_of(self.element(tensor, *index))
+
+    def await_input(self) -> None:
+        """Comes before any access to a tensor. What precedes it may overlap the previous launch."""
+        if self.program.target.gpu.overlaps_launches:
+            self.call("await_previous_kernel")
 
     def barrier(self) -> None:
         self._bodies[-1].append(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))

@@ -1,5 +1,6 @@
 """What the GPU convolutions share: packed weights, and a work item's sums from their start to their store."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,14 @@ from tvm import te, tirx
 from tvmops.definition.primitives import Expr, TeTensor, bits_as, constant, fold, select
 from tvmops.definition.results import to_output
 from tvmops.ops import Convolution
-from tvmops.ops.geometry import minimum, unravel
-from tvmops.schedules.gpu.convolution_space import HALF_PAIRS, ConvolutionSpace
+from tvmops.ops.geometry import ceil_div, minimum, unravel
+from tvmops.schedules.gpu.convolution_space import HALF_PAIRS, VECTOR_WORDS, ConvolutionSpace
 from tvmops.schedules.gpu.stage import GpuStage, all_of, below, copied
 from tvmops.schedules.gpu.windows import Windows
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import Arithmetic, Parameters, arithmetic_for
 from tvmops.schedules.tile.filters import prepare_filters
-from tvmops.schedules.tile.nests import serial
+from tvmops.schedules.tile.nests import Scatter, serial
 from tvmops.schedules.tile.packing import PackedReduction, pack_weights
 
 
@@ -28,11 +29,22 @@ class Sums:
     """The (pixels, vectors, lanes) sums of the work item that has channel tile `item` of `block`.
 
     `weights` is (blocks, words, vectors, items × lanes), so that neighbouring work items read neighbouring vectors.
-    Words run over taps and then channels, and are followed by zeros up to `words`.
+    Words run over taps and then channels, and are followed by zeros up to `words`. `weight_order(word, vector, slot)`
+    gives another order within a block.
+
+    With several `splits`, each `split` has a share of the reduction for the same outputs.
     """
 
     def __init__(
-        self, stage: GpuStage, space: ConvolutionSpace, knobs: Knobs, block: Expr, item: Expr, words: int
+        self,
+        stage: GpuStage,
+        space: ConvolutionSpace,
+        knobs: Knobs,
+        block: Expr,
+        item: Expr,
+        words: int,
+        split: Expr = 0,
+        weight_order: Callable[[Expr, Expr, Expr], Expr] | None = None,
     ) -> None:
         op = stage.program.op
         assert isinstance(op, Convolution)
@@ -40,15 +52,17 @@ class Sums:
         self.channels = channels = space.channels(knobs)
         self.arithmetic = _HalfPairs(op, HALF_PAIRS) if space.format == HALF_PAIRS else arithmetic_for(op, space.format)
         self.windows = Windows(op, stage.input, tirx.const(self.arithmetic.conversion.zero_point, op.dtype))
-        self._pack(words)
+        self._split, self._splits = split, knobs.get("splits", 1)
+        self._pack(words, weight_order)
         self.tile = stage.let(block * channels.items + item)
         self.first = stage.let(channels.first(self.tile))
-        self.totals = stage.private(
-            "totals", (knobs["pixels"], channels.vectors, channels.lanes), space.format.accumulator
-        )
-        stage.assign(self.totals, lambda _, vector, lane: self.arithmetic.start(self._parameters(vector, lane)))
+        shape = (knobs.get("rows", 1) * knobs["pixels"], channels.vectors, channels.lanes)
+        self.totals = stage.private("totals", shape, space.format.accumulator)
+        starts = copied(shape[1:], lambda vector, lane: self.arithmetic.start(self._parameters(vector, lane)), "starts")
+        has_bias = self._splits == 1 or split < 1
+        stage.assign(self.totals, lambda _, vector, lane: select(has_bias, starts(vector, lane), self.arithmetic.zero))
 
-    def _pack(self, words: int) -> None:
+    def _pack(self, words: int, order: Callable[[Expr, Expr, Expr], Expr] | None) -> None:
         program, op, channels, format = self.stage.program, self.op, self.channels, self.space.format
         filters, self._table = prepare_filters(program, self.arithmetic)
         shape = (channels.blocks, words, channels.vectors, channels.items * channels.lanes)
@@ -67,7 +81,11 @@ class Sums:
         tap_length = self.space.tap_words * format.depth
         view = te.placeholder((shape[0], 1, 1, *shape[1:]), format.weight_word, self.weights.op.name)
         reduction = PackedReduction(1, 1, self.space.words * format.depth, format)
-        stage.emit(pack_weights(self.arithmetic, reduction, view, stage.position[0], weight), serial)
+        packed = pack_weights(self.arithmetic, reduction, view, stage.position[0], weight)
+        if order:
+            start = stage.position[0] * math.prod(shape[1:])
+            packed = Scatter(packed.values, self.stage.flat(view), lambda *index: (start + order(*index[2:]),))
+        stage.emit(packed, serial)
 
     def _parameters(self, vector: Expr, lane: Expr) -> Parameters:
         return lambda index: self._table[index, self.first + vector * self.channels.lanes + lane]
@@ -104,24 +122,6 @@ class Sums:
         sums = te.compute(self.totals.shape, total, name="sums")
         self.stage.assign(self.totals, lambda *index: sums[index])
 
-    def clear_unless(self, keeps_bias: Expr) -> None:
-        with self.stage.when(tirx.Not(keeps_bias)):
-            self.stage.assign(self.totals, lambda *_: self.arithmetic.zero)
-
-    def gather(self, split: Expr, splits: int, member: Expr) -> None:
-        """The work items of split 0 add the sums of the same `member` of each other split to their own."""
-        stage, totals = self.stage, self.totals
-        pixels, vectors, lanes = map(int, totals.shape)
-        shape = (splits - 1, pixels, vectors, stage.grid.items // splits, lanes)
-        partial = stage.shared("partial", shape, self.space.format.accumulator)
-        with stage.when(split > 0):
-            own = copied(totals.shape, lambda *index: totals[index])
-            stage.store(own, partial, lambda pixel, vector, lane: (split - 1, pixel, vector, member, lane))
-        stage.barrier()
-        with stage.when(split < 1), stage.loop(splits - 1) as other:
-            theirs = copied(totals.shape, lambda pixel, vector, lane: partial[other, pixel, vector, member, lane])
-            stage.assign(totals, lambda *index: totals[index] + theirs[index])
-
     def read_weights(self, count: int, row: Callable[[Expr, Expr, Expr], Expr], item: Expr) -> TeTensor:
         """This work item's part of `count` words, from `row(word, vector, slot)`."""
         vectors, lanes = self.channels.vectors, self.channels.lanes
@@ -129,9 +129,44 @@ class Sums:
             (count, vectors, lanes), lambda word, vector, lane: row(word, vector, item * lanes + lane), "factors"
         )
 
+    def _own_row(self, turn: Expr) -> Expr:
+        """The splits take turns at finishing the rows."""
+        return turn * self._splits + self._split
+
+    def _joined(self) -> TeTensor:
+        """This split's own rows of the whole sums."""
+        if self._splits == 1:
+            return self.totals
+        stage, splits, (rows, vectors, lanes) = self.stage, self._splits, map(int, self.totals.shape)
+        items, run = stage.grid.items // splits, min(vectors * lanes, VECTOR_WORDS)
+        runs, item = vectors * lanes // run, stage.let(stage.item % items)
+        partial = stage.last_shared("partial_sums", (splits, rows, runs, items, run), self.totals.dtype)
+        own = copied((rows, runs, run), lambda r, i, j: self.totals[(r, *unravel(i * run + j, vectors, lanes))])
+        stored = copied(own.shape, lambda *index: own[index], "stored")
+        stage.store(stored, partial, lambda row, i, j: (self._split, row, i, item, j))
+        stage.barrier()
+        turns, each = ceil_div(rows, splits), te.reduce_axis((0, splits), "each")
+        parts = copied(
+            (splits, turns, runs, run),
+            lambda split, turn, i, j: partial[split, minimum(self._own_row(turn), rows - 1), i, item, j],
+            "parts",
+        )
+
+        def total(turn: Expr, vector: Expr, lane: Expr) -> Expr:
+            part = parts[(each, turn, *unravel(vector * lanes + lane, runs, run))]
+            return fold(self.arithmetic.add, self.arithmetic.zero, part, [each])
+
+        joined, sums = (
+            stage.private("joined", (turns, vectors, lanes), self.totals.dtype),
+            te.compute((turns, vectors, lanes), total, name="sums"),
+        )
+        with stage.when(below(self._split, rows, splits)):
+            stage.assign(joined, lambda *index: sums[index])
+        return joined
+
     def store(self, pixel_of: Callable[[Expr], Expr], is_real: Callable[[Expr], Any]) -> None:
         """Finishes the sums. Row i of them is output pixel `pixel_of(i)` of the batch."""
-        output, channels = self.op.output, self.channels
+        output, channels, totals, rows = self.op.output, self.channels, self._joined(), int(self.totals.shape[0])
 
         # CUDA's arithmetic is scalar, so its stores can span vectors.
         piece = channels.cover.size if self.space.gpu.api == "cuda" else channels.lanes
@@ -140,18 +175,22 @@ class Sums:
             vector, lane = (
                 (part, offset) if piece == channels.lanes else unravel(offset, channels.vectors, channels.lanes)
             )
-            total = self.totals[pixel, vector, lane]
-            return to_output(self.op, self.arithmetic.finish(total, self._parameters(vector, lane)))
+            total = totals[pixel, vector, lane]
+            return to_output(self.op, self.arithmetic.finish(total, self._parameters(vector, lane)), at_once=True)
 
-        def place(row: Expr, part: Expr, offset: Expr) -> tuple[Expr]:
-            pixel = pixel_of(row)
+        def place(turn: Expr, part: Expr, offset: Expr) -> tuple[Expr]:
+            pixel = pixel_of(self._own_row(turn))
             n, pixel = (0, pixel) if output.layout == "NHWC" else unravel(pixel, output.batch, output.pixels)
             return (output.offset(n, 0, pixel, self.first + part * piece + offset),)
 
-        finished = te.compute((self.totals.shape[0], channels.cover.size // piece, piece), finish, name="finished")
+        finished = te.compute((totals.shape[0], channels.cover.size // piece, piece), finish, name="finished")
         has_tile = all_of(
             below(self.tile, channels.groups * channels.pitch, channels.blocks * channels.items),
             below(self.tile % channels.pitch, channels.cover.number, channels.pitch),
         )
-        stored = copied(finished.shape, lambda *index: finished[index])
-        self.stage.store(stored, self.stage.output, place, lambda row, *_: all_of(has_tile, is_real(row)))
+
+        def is_stored(turn: Expr, *_: Expr) -> Any:
+            row = self._own_row(turn)
+            return all_of(has_tile, below(row, rows, int(totals.shape[0]) * self._splits), is_real(row))
+
+        self.stage.store(copied(finished.shape, lambda *index: finished[index]), self.stage.output, place, is_stored)

@@ -15,12 +15,17 @@ from tvmops.schedules.tile.nests import Scatter
 Operand = tuple[TeTensor, View] | None
 
 
-def followed(scatter: Scatter, output: View, steps: Sequence[tuple[Elementwise, Sequence[Operand]]]) -> Scatter:
-    """Each step is a tensor of its own. As one expression, a chain would take exponential time to compile."""
+def followed(
+    scatter: Scatter, output: View, steps: Sequence[tuple[Elementwise, Sequence[Operand]]], reads_first: bool
+) -> Scatter:
+    """Each step is a tensor of its own. As one expression, a chain would take exponential time to compile.
+
+    With `reads_first`, operands are copied into tensors too, which a GPU loads as vectors and all at once.
+    """
     for number, (op, operands) in enumerate(steps, 1):
         # Only the last step runs under the store's own test, and a value that is not stored has no place to read at.
-        is_guarded = scatter.where is not None and number < len(steps)
-        reads = [_reader(scatter, output, *x, is_guarded) if x else scatter.values for x in operands]
+        is_copied = reads_first or (scatter.where is not None and number < len(steps))
+        reads = [_reader(scatter, output, *x, is_copied) if x else scatter.values for x in operands]
         scatter = scatter._replace(values=_applied(op, reads, scatter.values.shape, f"step_{number}"))
     return scatter
 
@@ -29,7 +34,7 @@ def _applied(op: Elementwise, reads: Sequence[Callable[..., Expr]], shape: Seque
     return te.compute(shape, lambda *index: apply(op, *(tirx.convert(read(*index)) for read in reads)), name)
 
 
-def _reader(scatter: Scatter, output: View, tensor: TeTensor, view: View, is_guarded: bool) -> Callable[..., Expr]:
+def _reader(scatter: Scatter, output: View, tensor: TeTensor, view: View, is_copied: bool) -> Callable[..., Expr]:
     """The operand's element for each of the tile's, found through the logical coordinates of where that is stored."""
     stored, operand = merge_axes(*(each.transposed(output.order) for each in (output, view)))
 
@@ -46,8 +51,9 @@ def _reader(scatter: Scatter, output: View, tensor: TeTensor, view: View, is_gua
         # A vector's lanes differ in the last coordinate alone, so only its first lane needs the divisions.
         return tensor[address(*scatter.place(*index[:-1], 0)) + index[-1] * operand.strides[-1]]
 
-    if not (is_guarded and scatter.where):
+    if not is_copied:
         return element
     where, nothing = scatter.where, tirx.const(0, tensor.dtype)
     name = f"{tensor.op.name}_for_{scatter.values.op.name}"
-    return te.compute(scatter.values.shape, lambda *i: te.if_then_else(where(*i), element(*i), nothing), name)
+    guarded = element if where is None else lambda *i: te.if_then_else(where(*i), element(*i), nothing)
+    return te.compute(scatter.values.shape, lambda *i: guarded(*i), name)

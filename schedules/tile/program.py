@@ -114,8 +114,12 @@ class Program:
         output, view = self.outputs[0]
         if scatter.into is not output:
             return scatter
-        scatter = followed(scatter, view, self.epilogue) if self.epilogue else scatter
-        return scatter._replace(values=as_float(scatter.values, view.dtype))
+        on_gpu = bool(self.target.api)
+        values = as_float(followed(scatter, view, self.epilogue, reads_first=on_gpu).values, view.dtype)
+        if on_gpu and values is not scatter.values:
+            # A GPU stores a vector only from a plain copy.
+            return scatter._replace(values=te.compute(values.shape, lambda *index: values[index], name="results"))
+        return scatter._replace(values=values)
 
     def tiles(self, extent: Extent, size: int) -> Tiles:
         if isinstance(extent, int):

@@ -10,7 +10,6 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __shared__ static
 #define alignas(bytes) __attribute__((aligned(bytes)))
 #define CUDART_INF_F __builtin_inff()
 #define fabs __builtin_fabsf
@@ -35,10 +34,16 @@ static struct {
   unsigned x;
 } threadIdx, blockIdx;
 static ucontext_t scheduler, fibres[1024];
-static bool has_ended[1024];
+static enum Wait { WARP, BLOCK, END } waits[1024];
 static void (*body)();
+enum { POISON = 0x7f, SHARED_BYTES = 100 << 10 };
+static uint4 shared_memory[SHARED_BYTES / sizeof(uint4)];
 
-static void __syncthreads() { swapcontext(&fibres[threadIdx.x], &scheduler); }
+static void wait_for(Wait wait) {
+  waits[threadIdx.x] = wait;
+  swapcontext(&fibres[threadIdx.x], &scheduler);
+}
+static void __syncthreads() { wait_for(BLOCK); }
 
 static float from_half(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
 static uint16_t to_half(float value) { return __builtin_bit_cast(uint16_t, (_Float16)value); }
@@ -52,24 +57,58 @@ static float add_dot(float total, int a, int b) {
   return total + from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16);
 }
 
+static float at_least(float value, float bound) { return value < bound ? bound : value; }
+static float at_most(float value, float bound) { return value > bound ? bound : value; }
+
 // The fragments of mma.m16n8k16 (f16) and mma.m16n8k32 (s8), as the PTX manual lays them out, in 32-bit words.
 template <class Total>
-void tensor_product(Total *top, Total *bottom, int a0, int a1, int a2, int a3, int b0, int b1) {
+void tensor_product(Total *even, Total *odd, const int *a, const int *b) {
   static int A[32][16][8], B[32][8][8];
   int warp = threadIdx.x / 32, group = threadIdx.x % 32 >> 2, in_group = threadIdx.x % 4;
-  A[warp][group][in_group] = a0, A[warp][group + 8][in_group] = a1;
-  A[warp][group][in_group + 4] = a2, A[warp][group + 8][in_group + 4] = a3;
-  B[warp][in_group][group] = b0, B[warp][in_group + 4][group] = b1;
-  __syncthreads();
+  A[warp][group][in_group] = a[0], A[warp][group + 8][in_group] = a[1];
+  A[warp][group][in_group + 4] = a[2], A[warp][group + 8][in_group + 4] = a[3];
+  B[warp][in_group][group] = b[0], B[warp][in_group + 4][group] = b[1];
+  wait_for(WARP);
   for (int i = 0; i < 4; i++) {
-    Total &total = (i < 2 ? top : bottom)[i & 1];
+    Total &total = (i & 1 ? odd : even)[i / 2];
     for (int k = 0; k < 8; k++)
       total = add_dot(total, A[warp][group + i / 2 * 8][k], B[warp][k][in_group * 2 + (i & 1)]);
   }
-  __syncthreads();
+  wait_for(WARP);
 }
 
-// Odd blocks run their threads backwards, so that a missing barrier shows whichever way the data flow.
+// An asynchronous copy spoils its destination at once, and arrives as late as it may.
+static struct Copies {
+  struct {
+    void *to;
+    unsigned group, bytes, words[4];
+  } ring[256];
+  unsigned started, arrived, group;
+} copies[1024];
+
+template <int bytes, unsigned padding, class Word, class Element>
+void start_copy(Word *to, const Element *from, int offset, bool inside) {
+  from += offset;
+  Copies &own = copies[threadIdx.x];
+  if ((uintptr_t)to % bytes || (inside && (uintptr_t)from % bytes) || own.started - own.arrived == 256) __builtin_trap();
+  auto &copy = own.ring[own.started++ % 256] = {to, own.group, bytes, {padding, padding, padding, padding}};
+  if (inside) memcpy(copy.words, from, bytes);
+  memset(to, POISON, bytes);
+}
+
+static void commit_copies() { copies[threadIdx.x].group++; }
+
+template <int pending>
+void await_copies() {
+  for (Copies &own = copies[threadIdx.x]; own.arrived < own.started; own.arrived++) {
+    auto &copy = own.ring[own.arrived % 256];
+    if (copy.group + pending >= own.group) break;
+    memcpy(copy.to, copy.words, copy.bytes);
+  }
+}
+
+// Each warp runs alone from one barrier to the next. Odd blocks run their threads backwards,
+// so that a missing barrier shows whichever way the data flow.
 template <class... Pointers>
 void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, unsigned shared_bytes, void **places) {
   static void (*function)(Pointers...);
@@ -79,7 +118,7 @@ void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, un
     []<size_t... index>(std::index_sequence<index...>) {
       function(*(Pointers *)arguments[index]...);
     }(std::index_sequence_for<Pointers...>());
-    has_ended[threadIdx.x] = true;
+    waits[threadIdx.x] = END;
   };
   const size_t stack = 32 << 10;
   static char stacks[1024 * stack];
@@ -89,15 +128,21 @@ void run_grid(void (*kernel)(Pointers...), unsigned blocks, unsigned threads, un
       fibres[thread].uc_stack = {.ss_sp = &stacks[thread * stack], .ss_size = stack};
       fibres[thread].uc_link = &scheduler;
       makecontext(&fibres[thread], body, 0);
-      has_ended[thread] = false;
     }
-    for (unsigned ended = 0; !ended;) {
-      for (unsigned turn = 0; turn < threads; turn++) {
-        threadIdx.x = blockIdx.x % 2 ? threads - 1 - turn : turn;
-        swapcontext(&scheduler, &fibres[threadIdx.x]);
-        ended += has_ended[threadIdx.x];
+    memset(shared_memory, POISON, SHARED_BYTES);
+    do {
+      for (unsigned first = 0; first < threads; first += 32) {
+        do {
+          for (unsigned turn = first; turn < min(first + 32, threads); turn++) {
+            threadIdx.x = blockIdx.x % 2 ? threads - 1 - turn : turn;
+            swapcontext(&scheduler, &fibres[threadIdx.x]);
+          }
+        } while (waits[threadIdx.x] == WARP);
       }
-      if (ended && ended < threads) __builtin_trap(); // some threads missed a barrier
-    }
+      for (unsigned thread = 0; thread < threads; thread++)
+        if (waits[thread] != waits[0]) __builtin_trap(); // some threads missed a barrier
+    } while (waits[0] != END);
+    for (unsigned byte = shared_bytes; byte < SHARED_BYTES; byte++)
+      if (((char *)shared_memory)[byte] != POISON) __builtin_trap();
   }
 }

@@ -20,10 +20,11 @@ def activate(activation: Activation | None, x: Expr) -> Expr:
     return named(x, lambda x: function(maths, x, activation.a, activation.b))
 
 
-def to_output(op: Activated, value: Expr, rounds_late: bool = False) -> Expr:
+def to_output(op: Activated, value: Expr, rounds_late: bool = False, at_once: bool = False) -> Expr:
     """Narrows a finished float32, or an integer that lacks its zero point and clamp, to the operator's dtype.
 
-    `rounds_late` is that of the `Requantizer` that gave the integer.
+    `rounds_late` is that of the `Requantizer` that gave the integer. `at_once` suits a GPU, which gains nothing from
+    narrow lanes.
     """
     if op.is_float:
         return cast(value, op.dtype)
@@ -31,6 +32,9 @@ def to_output(op: Activated, value: Expr, rounds_late: bool = False) -> Expr:
     if isinstance(op.quant, FixedPoint):
         return cast(_clamp(value, low, high), op.dtype)
     assert op.quant is not None
+    if at_once:
+        zero_point = op.quant.output_zero_point
+        return cast(_clamp(value, low - zero_point, high - zero_point) + constant(zero_point, value), op.dtype)
     # Each step is one saturating instruction on twice as many lanes as the step before.
     limits = np.iinfo(op.dtype)
     half = cast(value >> 16 if rounds_late else _clamp(value, -(2**15), 2**15 - 1), "int16")

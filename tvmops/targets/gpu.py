@@ -27,6 +27,16 @@ class Gpu:
     latency: int = 200  # cycles of a global load
     local_cost: float = 1.5  # of reading local memory, as a share of a cached global load
 
+    @property
+    def copies_asynchronously(self) -> bool:
+        """Whether it has `cp.async`."""
+        return self.sm >= 80
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether it has programmatic dependent launch."""
+        return self.sm >= 90
+
 
 class Description(NamedTuple):
     """What a driver says of its device."""

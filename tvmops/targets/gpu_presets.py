@@ -23,6 +23,8 @@ _OPENCL = {
 }
 # Multiprocessors of a common chip of each compute capability. dp4a came with 6.1.
 _UNITS = {61: 20, 62: 2, 70: 80, 72: 8, 75: 40, 80: 108, 86: 68, 87: 8, 89: 58, 90: 132, 100: 148, 120: 84}
+# Where a block can have more shared memory than the 99 KiB that every chip since Ampere gives on request.
+_SHARED_KIB = {90: 227, 100: 227}
 GPU_NAMES = (*_OPENCL, *(f"cuda:sm_{sm}" for sm in _UNITS))
 
 
@@ -32,7 +34,8 @@ def gpu_preset(name: str) -> Target:
     if arch and arch not in get_args(Architecture):
         raise unknown("host architecture", arch, get_args(Architecture))
     if (match := re.fullmatch("cuda:sm_([1-9][0-9]{1,2})", base)) and (sm := int(match[1])) >= min(_UNITS):
-        gpu = Gpu("cuda", 1024, 48 << 10, sm=sm, units=_UNITS.get(sm, 64), **_DESKTOP)
+        local_bytes = _SHARED_KIB.get(sm, 99 if sm >= 80 else 48) << 10
+        gpu = Gpu("cuda", 1024, local_bytes, sm=sm, units=_UNITS.get(sm, 64), **_DESKTOP | {"registers": 208})
     elif not (gpu := _OPENCL.get(base)):  # type: ignore[assignment]
         raise unknown("target", name, ["opencl", "cuda", *GPU_NAMES])
     usual = "aarch64" if base in ("opencl:mali", "opencl:adreno") else host_architecture() or "x86_64"

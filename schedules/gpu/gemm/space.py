@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tvmops.ops import Convolution, FixedPoint, Operator
-from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.gpu.convolution_space import HALF_PAIRS, Channels, DenseSpace
+from tvmops.ops.geometry import Extent, ceil_div
+from tvmops.schedules.gpu.convolution_space import HALF_PAIRS, VECTOR_WORDS, Channels, DenseSpace
 from tvmops.schedules.gpu.space import Effort, Grid, up_to
 from tvmops.schedules.gpu.tiled.space import TiledSpace
 from tvmops.schedules.space import Knobs
@@ -15,20 +15,19 @@ from tvmops.schedules.tile import formats
 from tvmops.schedules.tile.formats import Format
 from tvmops.targets import Target
 
-# Spare words after each row of a local tile, which put the rows that a warp reads together in different banks.
-OPERAND_SKEW, WEIGHT_SKEW = 4, 8
-# With more outputs than this for each unit, a layer fills the GPU without splitting its sums.
-_SPLIT_OUTPUTS = 4096
+# A grid with this many work items for each unit is busy enough without splitting the reduction.
+_BUSY_ITEMS = 512
 
 
 class GemmSpace(DenseSpace):
     """Implicit GEMM: a work-group stages `chunk` words of its windows and weights in local memory.
 
-    With `splits`, it has so many sets of work items, each with a `chunk` of its own, whose sums it adds in the end.
-    That keeps the GPU busy on a deep layer with few outputs.
+    With `splits`, it has so many sets of work items, which share each chunk and add up their sums in the end. That
+    keeps the GPU busy on a deep layer with few outputs. With `stages`, it copies asynchronously into so many buffers.
     """
 
-    algorithm, version = "gemm", 1
+    algorithm, version = "gemm", 2
+    part = VECTOR_WORDS  # words that a split multiplies at once
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:
@@ -38,55 +37,79 @@ class GemmSpace(DenseSpace):
         return super().channels(knobs)._replace(whole_blocks=True)
 
     @cached_property
-    def run(self) -> int:
-        """Words that a work item fetches at once. They lie in one tap, side by side."""
-        return math.gcd(self.tap_words, 4) if self.op.layout == "NHWC" else 1
+    def copies_asynchronously(self) -> bool:
+        """Whether the GPU can, and the input already consists of aligned words of operands."""
+        op, depth = self.op, self.format.depth
+        is_aligned = op.layout == "NHWC" and op.group_inputs % depth == op.input.channel_stride % depth == 0
+        return self.gpu.copies_asynchronously and is_aligned and op.dtype == self.format.operand
 
-    def chunks(self) -> list[int]:
-        return [chunk for chunk in (8, 16, 32) if chunk == 8 or chunk < 2 * self.words]
+    def run(self, knobs: Knobs) -> int:
+        """Words that a work item fetches at once. They lie in one tap, side by side."""
+        if "stages" in knobs:
+            return math.gcd(self.tap_words, self.op.input.channel_stride // self.format.depth, VECTOR_WORDS)
+        return math.gcd(self.tap_words, VECTOR_WORDS) if self.op.layout == "NHWC" else 1
+
+    def tiles(self) -> Iterator[Knobs]:
+        """Register tiles, in the shapes of one split."""
+        for tile in (tile for tile in self.register_tiles() if tile["pixels"] != 6):
+            yield from self.with_work_groups(tile, 1, least=32 if self.gpu.warp > 1 else 64)
 
     def candidates(self) -> Iterator[Knobs]:
-        # A split config has all the knobs of a plain one, so it must be found first.
-        return (knobs for knobs in (*self._split(), *self.plain()) if self.fetched(knobs) <= 32)
+        for tile in self.tiles():
+            items = self.items(tile)
+            is_idle = self.groups_for(tile) * items < _BUSY_ITEMS * self.gpu.units
+            yield from self._with_steps(tile)
+            for splits in up_to(min(self.words // self.part, 512 // items) * is_idle, (2, 4, 8, 16)):
+                yield from self._with_steps(tile | {"splits": splits})
 
-    def _tiles(self) -> list[Knobs]:
-        tiles = (tile for tile in self.register_tiles() if tile["pixels"] != 6)
-        return [tile | {"chunk": chunk} for tile, chunk in itertools.product(tiles, self.chunks())]
-
-    def plain(self) -> Iterator[Knobs]:
-        return (knobs for tile in self._tiles() for knobs in self.with_work_groups(tile, 1, least=64))
-
-    def splittable(self) -> Iterator[Knobs]:
-        """Small work-groups, of which a split one holds several."""
-        for tile, across, along in itertools.product(self._tiles(), (4, 8, 16), (1, 4, 8, 16)):
-            knobs = tile | {"channel_items": across, "pixel_items": along}
-            rows, columns = self.sides(knobs)
-            if rows < 2 * self.pixels and columns < 2 * self.op.group_outputs and (along > 1 or self.pixels < 16):
+    def _with_steps(self, tile: Knobs) -> Iterator[Knobs]:
+        least = max(self.part * tile.get("splits", 1), 8)
+        for chunk in (chunk for chunk in (least, 2 * least, 4 * least) if chunk == least or chunk < 2 * self.words):
+            knobs = tile | {"chunk": chunk}
+            if self.fetched(knobs) <= 32 and not (self.copies_asynchronously and "splits" in knobs):
                 yield knobs
+            if self.copies_asynchronously:
+                # A stage beyond the last step would stay empty.
+                depths = sorted({min(stages, self.steps(knobs) + 1) for stages in (3, 5)})
+                options = (knobs | {"stages": stages} for stages in depths)
+                yield from (option for option in options if self.fetched(option) <= 24 * self.run(option))
 
-    def _split(self) -> Iterator[Knobs]:
-        if self.pixels * self.op.filters > self.gpu.units * _SPLIT_OUTPUTS:
-            return
-        for knobs, items in itertools.product(self.splittable(), dict.fromkeys((self.gpu.usual_items, 128, 256))):
-            splits = items // (knobs["channel_items"] * knobs["pixel_items"])
-            if splits > 1 and splits * knobs["chunk"] <= min(self.words, 256):
-                yield knobs | {"splits": splits}
+    def items(self, knobs: Knobs) -> int:
+        return knobs.get("splits", 1) * knobs["channel_items"] * knobs["pixel_items"]
 
     def sides(self, knobs: Knobs) -> tuple[int, int]:
         """A work-group's pixels and channels."""
         return knobs["pixels"] * knobs["pixel_items"], knobs["vectors"] * knobs["lanes"] * knobs["channel_items"]
 
+    def steps(self, knobs: Knobs) -> int:
+        return ceil_div(self.words, knobs["chunk"])
+
+    def buffers(self, knobs: Knobs) -> int:
+        return min(knobs.get("stages", 1), self.steps(knobs))
+
+    def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
+        """In a buffer. A spare vector after each row puts the rows that a warp reads together in different banks."""
+        return row * (knobs["chunk"] + VECTOR_WORDS) + word
+
+    def operand_words(self, knobs: Knobs) -> int:
+        return self.operand_place(knobs, self.sides(knobs)[0] - 1, knobs["chunk"] - 1) + 1
+
     def fetched(self, knobs: Knobs) -> int:
-        """Words that a work item holds for the next step."""
-        return ceil_div(sum(self.sides(knobs)) * knobs["chunk"], knobs["channel_items"] * knobs["pixel_items"])
+        """Words that a work item fetches for one step."""
+        return ceil_div(sum(self.sides(knobs)) * knobs["chunk"], self.items(knobs))
 
     def grid(self, knobs: Knobs) -> Grid:
-        (rows, columns), splits = self.sides(knobs), knobs.get("splits", 1)
-        pixels, width, staged = knobs["pixels"], knobs["vectors"] * knobs["lanes"], knobs["chunk"] * splits
-        registers = pixels * width + 2 * (pixels + width) + self.fetched(knobs) * (3 if self.run == 1 else 2)
-        words = rows * (staged + OPERAND_SKEW) + staged * (columns + WEIGHT_SKEW) + (splits - 1) * rows * columns
-        items = knobs["channel_items"] * knobs["pixel_items"] * splits
-        return Grid(self.groups_for(knobs), items, registers, 4 * words)
+        pixels, width, items = knobs["pixels"], knobs["vectors"] * knobs["lanes"], self.items(knobs)
+        (rows, columns), run = self.sides(knobs), self.run(knobs)
+        if "stages" in knobs:
+            held = 3 * ceil_div(rows * knobs["chunk"], items * run)  # addresses
+        else:
+            held = self.fetched(knobs) * (3 if run == 1 else 2)
+        staged = 4 * self.buffers(knobs) * (self.operand_words(knobs) + knobs["chunk"] * columns)
+        partial = 4 * items * pixels * width * ("splits" in knobs)
+        # Only CUDA can put one array in the place of another.
+        local = max(staged, partial) if self.gpu.api == "cuda" else staged + partial
+        return Grid(self.groups_for(knobs), items, pixels * width + 2 * (pixels + width) + held, local)
 
     def products(self, knobs: Knobs) -> tuple[float, float]:
         """Instructions and lines of local memory for one word of the reduction."""
@@ -96,27 +119,29 @@ class GemmSpace(DenseSpace):
         return pixels * vectors * self.operations(lanes) + pixels / 4 + vectors, lines
 
     def effort(self, knobs: Knobs) -> Effort:
-        chunk, (rows, columns), splits = knobs["chunk"], self.sides(knobs), knobs.get("splits", 1)
-        steps, items = ceil_div(self.words, chunk * splits), knobs["channel_items"] * knobs["pixel_items"]
-        windows, weights = ceil_div(rows * chunk // self.run, items), ceil_div(columns * chunk // 4, items)
-        products, reads = self.products(knobs)
-        fetches = windows * self.lines(chunk // self.run, self.run * 4) + weights * self.lines(items, 16)
-        instructions, stores = self.epilogue(knobs)
-        instructions += 2 * (splits - 1) * rows * columns / items
+        chunk, splits, (rows, columns) = knobs["chunk"], knobs.get("splits", 1), self.sides(knobs)
+        steps, items, run = self.steps(knobs), self.items(knobs), self.run(knobs)
+        windows, weights = ceil_div(rows * chunk // run, items), ceil_div(columns * chunk // 4, items)
+        products, reads = (amount * chunk / splits for amount in self.products(knobs))
+        fetches = windows * self.lines(chunk // run, run * 4) + weights * self.lines(items, 16)
+        instructions, stores = (amount / min(splits, knobs["pixels"]) for amount in self.epilogue(knobs))
         # A CPU saves and restores each work item's registers at a barrier.
         barriers = 6 * self.grid(knobs).registers / self.gpu.alu_lanes if self.gpu.warp == 1 else 10
+        joined = (splits > 1) * (knobs["pixels"] + max(knobs["pixels"], splits)) * knobs["vectors"] * knobs["lanes"]
+        instructions += joined + barriers * (splits > 1)
         return Effort(
-            instructions + steps * (chunk * products + 20 * windows + 4 * weights + barriers),
-            stores + steps * (fetches + self.gpu.local_cost * (chunk * reads + fetches)),
-            steps * chunk * splits * 4 * (rows + columns),
-            1 + steps / 2,
+            instructions + steps * (products + 20 * windows + 4 * weights + barriers),
+            stores + joined * self.gpu.local_cost + steps * (fetches + self.gpu.local_cost * (reads + fetches)),
+            steps * chunk * 4 * (rows + columns),
+            1 + steps / max(2 * knobs.get("stages", 1) - 2, 2),
         )
 
 
 class TensorSpace(GemmSpace):
-    """The implicit GEMM on tensor cores. A warp of 4 × 8 work items multiplies 16 pixels by 8 channels at once."""
+    """The implicit GEMM on tensor cores. A warp of 8 × 4 work items multiplies 16 channels by 8 pixels at once."""
 
-    algorithm, version = "tensor", 1
+    algorithm, version = "tensor", 2
+    part = 16
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:
@@ -130,19 +155,20 @@ class TensorSpace(GemmSpace):
     def format(self) -> Format:
         return HALF_PAIRS if self.op.is_float else formats.SIGNED_BYTES
 
-    def plain(self) -> Iterator[Knobs]:
+    def tiles(self) -> Iterator[Knobs]:
         vectors = up_to(self.op.group_outputs // 2, (1, 2, 4, 8))
-        names = ("pixels", "vectors", "pixel_items", "channel_items", "chunk")
-        for values in itertools.product((2, 4, 8), vectors, (8, 16, 32, 64), (4, 8, 16), self.chunks()):
+        names = ("pixels", "vectors", "pixel_items", "channel_items")
+        for values in itertools.product((2, 4, 8, 14, 16), vectors, (4, 8, 16, 32), (8, 16, 32)):
             knobs = dict(zip(names, values, strict=True)) | {"lanes": 2}
             rows, columns = self.sides(knobs)
-            is_used = rows < max(2 * self.pixels, 17) and columns < max(2 * self.op.group_outputs, 9)
-            if is_used and knobs["pixel_items"] * knobs["channel_items"] <= 256:
+            is_used = rows < max(2 * self.pixels, 9) and columns < max(2 * self.op.group_outputs, 17)
+            if is_used and self.items(knobs) <= 256:
                 yield knobs
 
-    def splittable(self) -> Iterator[Knobs]:
-        return self.plain()
+    def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
+        """Part by part, so that a warp reads eight rows in one piece. A spare row puts parts in alternate banks."""
+        return (word // self.part * (self.sides(knobs)[0] + 1) + row) * self.part + word % self.part
 
     def products(self, knobs: Knobs) -> tuple[float, float]:
-        loads = (knobs["pixels"] + knobs["vectors"]) / 4
-        return knobs["pixels"] * knobs["vectors"] / 2 + loads, loads
+        loads = (knobs["pixels"] / 2 + 2 * knobs["vectors"]) / self.part
+        return knobs["pixels"] * knobs["vectors"] * 3 / 8 + loads, 4 * loads

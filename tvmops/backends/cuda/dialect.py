@@ -1,6 +1,7 @@
 """What CUDA contributes: scalar arithmetic, vector copies where they are provably aligned, dp4a and tensor cores."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmops.backends.gpu.rewrites import lower_primitives
-from tvmops.definition.primitives import Expr, dtype_of
+from tvmops.definition.primitives import MEANINGS, Expr, bits_of, dtype_of, with_named
 from tvmops.ops.geometry import round_up
-from tvmops.schedules.gpu.stage import GpuStage
+from tvmops.schedules.gpu.stage import GpuStage, elements
 from tvmops.targets.gpu import Gpu
 from tvmops.toolchain import nvrtc
 
 # The widest copy. The C entry points refuse tensors that are not aligned to it.
 _VECTOR_BYTES = 16
+_SHARED_ARRAY = re.compile(r"__shared__ alignas\(\d+\) ([\w ]+) (\w+)_ptr\[(\d+)\];")
 _UNIT_REGISTERS, _SPARE_REGISTERS = 64 << 10, 80
 _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
     "from_half": lambda bits: tirx.call_pure_extern("float32", "from_half", bits),
@@ -29,12 +31,29 @@ _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
+def _clamp(name: str) -> Callable[[Expr, Expr], Expr]:
+    def instruction(value: Expr, bound: Expr) -> Expr:
+        if dtype_of(value) != "float32":
+            return with_named([value, bound], MEANINGS[name])
+        return tirx.call_pure_extern("float32", name, value, bound)
+
+    return instruction
+
+
+_SINCE_AMPERE = {name: _clamp(name) for name in ("at_least", "at_most")}
+
+
 def lower(module: tvm.IRModule, stage: GpuStage) -> tvm.IRModule:
     """Unrolling is left to NVRTC."""
+    instructions = _INSTRUCTIONS | (_SINCE_AMPERE if stage.program.target.gpu.sm >= 80 else {})
 
     def rewrite(function: tirx.PrimFunc) -> tirx.PrimFunc:
-        body = lower_primitives(_vector_copies(function.body), _INSTRUCTIONS, "bits_as<{}>")
-        return function.with_body(tvm_ffi.structural_map(body, (tirx.Add, _fuse_dot)))
+        body = lower_primitives(_vector_copies(function.body), instructions, "bits_as<{}>")
+        return function.with_body(
+            tvm_ffi.structural_map(
+                body, [(tirx.Add, _fuse_dot), (tirx.FloorDiv, _unsigned), (tirx.FloorMod, _unsigned), (tirx.And, _both)]
+            )
+        )
 
     return tirx.transform.Apply(rewrite)(module)
 
@@ -47,6 +66,17 @@ def _fuse_dot(node: tirx.Add) -> Expr:
     if _is_call(node.b, "call_pure_extern") and node.b.args[0].value == "add_dot":
         return tirx.call_pure_extern("uint32", "add_dot", node.a, *list(node.b.args)[2:])
     return node
+
+
+def _unsigned(node: tirx.FloorDiv | tirx.FloorMod) -> Expr:
+    """No position is negative. The compiler cannot tell, and would spend three more instructions on the sign."""
+    operation, unsigned = tirx.Div if isinstance(node, tirx.FloorDiv) else tirx.Mod, f"uint{bits_of(node)}"
+    return tirx.Cast(dtype_of(node), operation(tirx.Cast(unsigned, node.a), tirx.Cast(unsigned, node.b)))
+
+
+def _both(node: tirx.And) -> Expr:
+    """`&&` would put branches around each guarded load."""
+    return tirx.call_pure_extern("bool", "both", node.a, node.b)
 
 
 def _substituted(expression: Expr, values: dict[Any, Expr]) -> Expr:
@@ -81,14 +111,10 @@ def _vector_copies(body: Any) -> Any:
             return inner and tirx.IfThenElse(statement.condition, inner, None)
         if not isinstance(statement, tirx.BufferStore):
             return None
-        value = statement.value
+        value, guard = statement.value, []
         if _is_call(value, "if_then_else") and is_uniform(value.args[0]):
-            condition, read, padding = value.args
-            inner = copy(tirx.BufferStore(statement.buffer, read, statement.indices), lane, lanes)
-            fill = tirx.For(
-                lane, 0, lanes, tirx.ForKind.UNROLLED, tirx.BufferStore(statement.buffer, padding, statement.indices)
-            )
-            return inner and tirx.IfThenElse(condition, inner, fill)
+            inside, value, padding = value.args
+            guard = [inside, padding]
         if not isinstance(value, ir.TensorLoad):
             return None
         sides = [(statement.buffer, statement.indices[0]), (value.source, value.indices[0])]
@@ -99,10 +125,20 @@ def _vector_copies(body: Any) -> Any:
         step = math.gcd(multiple.coeff, multiple.base, lanes, _VECTOR_BYTES // size)
         name = f"{'load' if statement.buffer.scope() == 'local' else 'store'}_bytes<{step * size}>"
         places = [tirx.address_of(buffer[at(index, lane * step)]) for buffer, index in sides]
-        piece = tirx.Evaluate(tirx.call_extern("int32", name, *places))
+        piece = tirx.Evaluate(tirx.call_extern("int32", name, *places, *guard))
         return tirx.For(lane, 0, lanes // step, tirx.ForKind.UNROLLED, piece) if step > 1 else None
 
     return tvm_ffi.structural_map(body, [(tirx.Bind, bind), (tirx.For, loop)])
+
+
+def shared_offsets(stage: GpuStage) -> tuple[dict[str, int], int]:
+    """Where each shared array starts, and the bytes of all. They are dynamic, since static ones end at 48 KiB."""
+    offsets, end, total = {}, 0, 0
+    for tensor in (tensor for tensor, scope in stage.arrays if scope == "shared"):
+        offsets[tensor.op.name] = start = 0 if tensor is stage.overlay else end
+        end = start + round_up(elements(tensor) * np.dtype(str(tensor.dtype)).itemsize, _VECTOR_BYTES)
+        total = max(total, end)
+    return offsets, total
 
 
 def finish(source: str, stage: GpuStage) -> str:
@@ -114,6 +150,16 @@ def finish(source: str, stage: GpuStage) -> str:
         1,
     )
     source = source.replace(f"__launch_bounds__({items})", f"__launch_bounds__({items}, {blocks})")
+    if stage.program.target.gpu.overlaps_launches:
+        # Loads through a restricted pointer are moved across the wait: inputs ahead of it, and weights behind it.
+        source = re.sub(r"__restrict__ (?!output\b)", "", source)
+    offsets = shared_offsets(stage)[0]
+    source = _SHARED_ARRAY.sub(
+        lambda array: (
+            f"auto &{array[2]}_ptr = *({array[1]}(*)[{array[3]}])((char *)shared_memory + {offsets[array[2]]});"
+        ),
+        source,
+    )
     return Path(__file__).with_name("preamble.h").read_text("utf-8") + source[source.index('extern "C"') :]
 
 

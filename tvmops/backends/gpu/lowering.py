@@ -47,7 +47,8 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
             for tensor in stage.arguments
         ]
         code = _DIALECTS[gpu.api].binary(_source(stage), gpu)
-        return Launch(KERNEL_NAME, tuple(arguments), stage.grid.groups, stage.grid.items, code)
+        shared_bytes = cuda.shared_offsets(stage)[1] if gpu.sm else 0
+        return Launch(KERNEL_NAME, tuple(arguments), *stage.grid[:2], code, shared_bytes, gpu.overlaps_launches)
 
     return manifest_of(programs, config, host.object_code(symbols, program.target, prefix), launch)
 
