@@ -33,6 +33,7 @@ class Allocation(NamedTuple):
     region: Region
     elements: Extent
     slot: int = 0  # of an argument
+    lead: int = 0  # elements between the pointer that a kernel gets and the placeholder's first
 
 
 class Stored(NamedTuple):
@@ -82,18 +83,18 @@ class Program:
         return self.op.output_for(self.input)
 
     def _argument(self, argument: Argument, name: str) -> Stored:
-        slot, view = argument
+        slot, view, lead = argument
         if slot not in self._slots:
-            self._slots[slot] = Stored(
-                self.buffer("argument", name, (view.span,), stored_dtype(view.dtype), slot), view
-            )
+            tensor = self.buffer("argument", name, (view.span,), stored_dtype(view.dtype))
+            self.allocations[tensor.op.name] = Allocation(tensor, "argument", view.span, slot, lead)
+            self._slots[slot] = Stored(tensor, view)
         return self._slots[slot]
 
-    def buffer(self, region: Region, name: str, shape: Sequence[Extent], dtype: str, slot: int = 0) -> TeTensor:
+    def buffer(self, region: Region, name: str, shape: Sequence[Extent], dtype: str) -> TeTensor:
         """Only a flat buffer may have a size that depends on the input's."""
         name = f"{name}_{len(self.allocations)}" if name in self.allocations else name
         tensor = te.placeholder([n if isinstance(n, int) else MAX_ELEMENTS for n in shape], dtype, name)
-        self.allocations[name] = Allocation(tensor, region, math.prod(shape), slot)
+        self.allocations[name] = Allocation(tensor, region, math.prod(shape))
         return tensor
 
     def parameter(self, name: Literal["weights", "bias"]) -> TeTensor:

@@ -16,7 +16,7 @@
 #define CURRENT \
   READY;        \
   if (!depth) return CUDA_ERROR_INVALID_CONTEXT
-enum { PAGE = 1 << 16, SLOTS = 256, ARGUMENTS = 32, LAUNCHES = 256 };
+enum { PAGE = 1 << 16, SLOTS = 4096, ARGUMENTS = 64 };
 
 struct CUfunc_st {
   void (*launch)(unsigned grid, unsigned block, unsigned shared_bytes, const void **places);
@@ -30,6 +30,7 @@ struct CUmod_st {
 struct CUevent_st {
   struct timespec time;
 };
+/* Without a function, it copies `grid` bytes from its second argument to its first. */
 typedef struct {
   CUfunction function;
   unsigned grid, block, shared_bytes;
@@ -37,7 +38,7 @@ typedef struct {
 } Launch;
 struct CUgraph_st {
   unsigned count;
-  Launch launches[LAUNCHES];
+  Launch *launches;
 };
 struct CUgraphExec_st {
   struct CUgraph_st graph;
@@ -51,7 +52,7 @@ static struct {
 static int is_initialized, primary;
 static _Thread_local int depth;
 CUstream mock_last_stream;
-int mock_live_objects;
+int mock_live_objects, mock_modules, mock_submissions, mock_recordings;
 
 CUresult cuInit(unsigned flags) { return is_initialized = 1, flags ? CUDA_ERROR_INVALID_VALUE : 0; }
 CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, 0; }
@@ -98,7 +99,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   snprintf(path, sizeof path, "/proc/self/fd/%d", loaded.file);
   if (write(loaded.file, image, header->e_shoff + header->e_shnum * header->e_shentsize) < 0) abort();
   if (!(loaded.library = dlopen(path, RTLD_NOW))) return CUDA_ERROR_NO_BINARY_FOR_GPU;
-  return *(*module = malloc(sizeof loaded)) = loaded, mock_live_objects++, 0;
+  return *(*module = malloc(sizeof loaded)) = loaded, mock_modules++, mock_live_objects++, 0;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
@@ -150,10 +151,27 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
   return slot_of(from, n), memcpy(to, (void *)from, n), 0;
 }
 
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t n, CUstream stream) {
+  return cuMemcpyHtoD(to, from, n);
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream stream) { return cuMemcpyDtoH(to, from, n); }
+
+static int is_captured(CUstream stream) { return recording && stream == recorded_stream; }
+
 static void run(const Launch *launch) {
+  if (!launch->function) return (void)memcpy(launch->arguments[0], launch->arguments[1], launch->grid);
   const void *places[ARGUMENTS];
   for (int index = 0; index < ARGUMENTS; index++) places[index] = &launch->arguments[index];
   launch->function->launch(launch->grid, launch->block, launch->shared_bytes, places);
+}
+static CUresult submit(const Launch *launch, CUstream stream) {
+  if (!is_captured(stream)) return mock_last_stream = stream, mock_submissions++, run(launch), 0;
+  recording->launches = realloc(recording->launches, ++recording->count * sizeof *launch);
+  return recording->launches[recording->count - 1] = *launch, 0;
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream stream) {
+  CURRENT;
+  return slot_of(to, n), slot_of(from, n), submit(&(Launch){.grid = n, .arguments = {(void *)to, (void *)from}}, stream);
 }
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
   CURRENT;
@@ -163,13 +181,11 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     return CUDA_ERROR_INVALID_VALUE;
   if (config->numAttrs) return CUDA_ERROR_NOT_SUPPORTED; /* overlapping launches came after sm_86 */
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
-  mock_last_stream = stream;
   Launch launch = {function, config->gridDimX, config->blockDimX, config->sharedMemBytes};
   /* The real driver knows their number from the code. The runtime also ends them with NULL. */
-  for (int index = 0; arguments[index]; index++) launch.arguments[index] = *(void **)arguments[index];
-  if (!recording || stream != recorded_stream) return run(&launch), 0;
-  if (recording->count == LAUNCHES) abort();
-  return recording->launches[recording->count++] = launch, 0;
+  for (int index = 0; arguments[index]; index++)
+    if (index == ARGUMENTS || (size_t)(launch.arguments[index] = *(void **)arguments[index]) % 16) abort();
+  return submit(&launch, stream);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
@@ -179,32 +195,49 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 CUresult cuStreamDestroy(CUstream stream) { return free(stream), mock_live_objects--, 0; }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   CURRENT;
-  if (!stream) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (!stream || recording) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  mock_recordings++;
   return recorded_stream = stream, recording = calloc(1, sizeof *recording), mock_live_objects++, 0;
 }
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
   if (!recording || stream != recorded_stream) return CUDA_ERROR_ILLEGAL_STATE;
   return *graph = recording, recording = NULL, 0;
 }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return *status = is_captured(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE, 0;
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  return is_captured(stream) ? CUDA_ERROR_STREAM_CAPTURE_ISOLATION : 0;
+}
+CUresult cuGraphExecUpdate(CUgraphExec replay, CUgraph graph, CUgraphExecUpdateResultInfo *refusal) {
+  CURRENT;
+  if (replay->graph.count != graph->count) return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  return memcpy(replay->graph.launches, graph->launches, graph->count * sizeof(Launch)), 0;
+}
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigned long long flags) {
   CURRENT;
-  return (*replay = malloc(sizeof **replay))->graph = *graph, mock_live_objects++, 0;
+  (*replay = malloc(sizeof **replay))->graph = (struct CUgraph_st){graph->count, calloc(graph->count, sizeof(Launch))};
+  return mock_live_objects++, cuGraphExecUpdate(*replay, graph, NULL);
 }
 CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) {
   CURRENT;
+  if (is_captured(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  mock_last_stream = stream, mock_submissions++;
   for (unsigned index = 0; index < replay->graph.count; index++) run(&replay->graph.launches[index]);
   return 0;
 }
-CUresult cuGraphDestroy(CUgraph graph) { return free(graph), mock_live_objects--, 0; }
-CUresult cuGraphExecDestroy(CUgraphExec replay) { return free(replay), mock_live_objects--, 0; }
+CUresult cuGraphDestroy(CUgraph graph) { return free(graph->launches), free(graph), mock_live_objects--, 0; }
+CUresult cuGraphExecDestroy(CUgraphExec replay) {
+  return free(replay->graph.launches), free(replay), mock_live_objects--, 0;
+}
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   CURRENT;
-  return *event = calloc(1, sizeof **event), 0;
+  return *event = calloc(1, sizeof **event), mock_live_objects++, 0;
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return clock_gettime(CLOCK_MONOTONIC, &event->time), 0; }
 CUresult cuEventSynchronize(CUevent event) { return 0; }
-CUresult cuEventDestroy(CUevent event) { return free(event), 0; }
+CUresult cuEventDestroy(CUevent event) { return free(event), mock_live_objects--, 0; }
 
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
   return *milliseconds =

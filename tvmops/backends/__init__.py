@@ -21,7 +21,6 @@ class Backend(NamedTuple):
     module: str  # has `compile_programs` and `source_of`
     source_forms: tuple[str, ...]  # what `source_text` can show
     resizes: bool  # whether one library can take images of any size
-    runs_models: bool
 
     def compile(
         self, signature: Signature, target: Target, config: Config, prefix: str, resizable: bool
@@ -44,9 +43,9 @@ class Backend(NamedTuple):
         return programs_for(signature, target, resizable, lambda program: space.build(program, dict(config.knobs)))
 
 
-_GPU = Backend("tvmops.backends.gpu.lowering", ("tir", "gpu"), resizes=False, runs_models=False)
+_GPU = Backend("tvmops.backends.gpu.lowering", ("tir", "gpu"), resizes=False)
 _BACKENDS = {
-    None: Backend("tvmops.backends.cpu.lowering", ("tir", "llvm", "asm"), resizes=True, runs_models=True),
+    None: Backend("tvmops.backends.cpu.lowering", ("tir", "llvm", "asm"), resizes=True),
     "opencl": _GPU,
     "cuda": _GPU,
 }

@@ -52,12 +52,14 @@ def _lay_out(program: Program, earlier_constants: int) -> tuple[dict[str, Pointe
     """Where each buffer is, and the size of each region."""
     pointers: dict[str, Pointer] = {}
     ends: dict[str, Extent] = defaultdict(int, constants=earlier_constants)
-    for name, (tensor, region, elements, slot) in program.allocations.items():
+    for name, (tensor, region, elements, slot, lead) in program.allocations.items():
         is_known, itemsize = isinstance(elements, int), np.dtype(str(tensor.dtype)).itemsize
         if is_known:
             check_size(f"a buffer of {program.op}", elements)
         size = (elements if is_known else tirx.Cast("int64", elements)) * itemsize
         pointers[name] = Pointer(region, c_size(ends[region]), slot, size if is_known else 0)
+        if lead:
+            pointers[name] = Pointer(region, -lead * itemsize, slot, size + lead * itemsize)
         if region in ("constants", "packed", "shared", "scratch"):
             ends[region] += round_up(size, ALIGNMENT)
     return pointers, ends

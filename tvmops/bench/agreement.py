@@ -46,6 +46,22 @@ class Agreement(NamedTuple):
         return [difference for difference in self.checks if difference.beyond]
 
 
+class Expected(NamedTuple):
+    """An output as the runtime gives it, and the arguments of `Difference.between` for ours."""
+
+    name: str
+    values: np.ndarray
+    allowed: float
+    slack: float
+
+    def difference(self, found: np.ndarray) -> Difference:
+        name, expected = f"output {self.name!r}", self.values
+        if found.shape == expected.shape:
+            return Difference.between(name, found, expected, self.allowed, self.slack)
+        name += f", whose shape is {found.shape} and should be {expected.shape},"
+        return Difference(name, np.inf, 0, expected.size, expected.size)
+
+
 def runtime_tensors(model: Model, run: Callable[[list[Key]], Results]) -> Batches:
     """The file's inner tensors that the model computes too. `run` gets some of them from the model's own runtime."""
     named = {value.tensor: (key, value) for key, value in model.taps.items()}
@@ -72,6 +88,16 @@ def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.nda
 
 
 def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray], theirs: Batches) -> Agreement:
+    layers, expected = reading_agreement(model, inputs, theirs)
+    ours, compiled = network.check(model.unfused, inputs)
+    return Agreement(layers, compiled, list(map(Expected.difference, expected, ours)))
+
+
+def reading_agreement(
+    model: Model, inputs: Sequence[np.ndarray], theirs: Batches
+) -> tuple[list[Difference], list[Expected]]:
+    """The part that needs no device: the `layers` of an `Agreement`, and what the outputs must be."""
+
     def float_error() -> float:
         return NETWORK_ERROR["float16" if "float16" in theirs.dtypes else "float32"]
 
@@ -96,20 +122,7 @@ def agreement(model: Model, network: TappedNetwork, inputs: Sequence[np.ndarray]
     layers = list(
         node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks)
     )
-    ours, compiled = network.check(model.unfused, inputs)
     is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
-    outputs = [
-        Difference.between(
-            f"output {port.name!r}",
-            found,
-            expected,
-            np.inf if is_quantized or model.sums_in_halves else float_error(),
-            slacks.get(port.tensor, 0),
-        )
-        for port, found, expected in zip(model.unfused.outputs, ours, theirs.outputs, strict=True)
-    ]
-    for port, expected in zip(model.outputs, theirs.outputs, strict=True):
-        if port.shape != expected.shape:
-            name = f"output {port.name!r}, whose shape is {port.shape} and should be {expected.shape},"
-            outputs.append(Difference(name, np.inf, 0, expected.size, expected.size))
-    return Agreement(layers, compiled, outputs)
+    error = np.inf if is_quantized or model.sums_in_halves else float_error()
+    pairs = zip(model.unfused.outputs, theirs.outputs, strict=True)
+    return layers, [Expected(port.name, values, error, slacks.get(port.tensor, 0)) for port, values in pairs]

@@ -12,9 +12,13 @@ from tvmops.bench.rivals.base import Declined
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.bench.tables import Cell, TextTable, microseconds
+from tvmops.graph.nodes import Graph
+from tvmops.graph.reference import run_graph
 from tvmops.runtime.loaded import LoadedNetwork
-from tvmops.testing.differences import Difference
+from tvmops.testing.differences import largest_difference
 from tvmops.tuning.timing import Timer, time_in_turns, warm_time
+
+Entry = tuple[str, Results, Timer]
 
 
 class Contender(NamedTuple):
@@ -22,7 +26,7 @@ class Contender(NamedTuple):
     seconds: float
     memory_bytes: int
     library_bytes: int  # with the weights
-    difference: float  # of its outputs from ours, as `Difference` counts
+    difference: float  # of its outputs from ours, or on a GPU from the reference's, as `Difference` counts
 
 
 class Contest(NamedTuple):
@@ -45,9 +49,7 @@ class Contest(NamedTuple):
     ) -> tuple[list[Contender], dict[str, str]]:
         """tvmops and then each rival, and the reasons of those that declined. `seconds` is the timing of each."""
         outputs, declined = network.run(self.inputs), {}
-        entries: list[tuple[str, Results, Timer]] = [
-            ("tvmops", Results(outputs, {}, *footprint), partial(warm_time, network.time))
-        ]
+        entries: list[Entry] = [("tvmops", Results(outputs, {}, *footprint), partial(warm_time, network.time))]
         processes = []
         with contextlib.ExitStack() as stack:
             for name in against:
@@ -62,18 +64,46 @@ class Contest(NamedTuple):
                     processes.append(process)
                 except Declined as error:
                     declined[TITLES[name]] = str(error)
-            # A turn holds a few runs, so that no contender is timed on the caches that another has left.
-            turn = max(4 * network.time(1), 0.01)
-            times = time_in_turns([timer for *_, timer in entries], max(round(seconds / turn), 3), turn)
+            times = _in_turns(network, entries, seconds)
             # We are timed in C, so the rivals are not charged for Python.
             for number, process in enumerate(processes, 1):
                 times[number] = process.ask("model_seconds", times[number], self.smallest)
-        contenders = []
-        for (name, results, _), time in zip(entries, times, strict=True):
-            pairs = zip(results.outputs, outputs, strict=True)
-            difference = max(Difference.between(name, theirs, ours, 0).largest for theirs, ours in pairs)
-            contenders.append(Contender(name, time, results.memory_bytes, results.library_bytes, difference))
-        return contenders, declined
+        return _contenders(entries, times, outputs), declined
+
+
+def run_on_gpu(
+    network: LoadedNetwork,
+    footprint: tuple[int, int],
+    unfused: Graph,
+    inputs: Sequence[np.ndarray],
+    in_halves: bool,
+    with_pytorch: bool,
+    seconds: float,
+) -> tuple[list[Contender], dict[str, str]]:
+    """Like `Contest.run`. The rivals differ in precision, so all outputs are compared with the reference's."""
+    entries: list[Entry] = [("tvmops", Results(network.run(inputs), {}, *footprint), partial(warm_time, network.time))]
+    expected, declined = run_graph(unfused, inputs), {}
+    if with_pytorch:
+        from tvmops.bench.rivals.pytorch import pytorch_entries
+
+        try:
+            entries += pytorch_entries(unfused, inputs, expected, in_halves)
+        except (Declined, RuntimeError) as error:
+            declined["PyTorch"] = str(error).partition("\n")[0]
+    return _contenders(entries, _in_turns(network, entries, seconds), expected), declined
+
+
+def _in_turns(network: LoadedNetwork, entries: Sequence[Entry], seconds: float) -> list[float]:
+    # A turn holds a few runs, so that no contender is timed on the caches that another has left.
+    turn = max(4 * network.time(1), 0.01)
+    return time_in_turns([timer for *_, timer in entries], max(round(seconds / turn), 3), turn)
+
+
+def _contenders(entries: Sequence[Entry], times: Sequence[float], outputs: Sequence[np.ndarray]) -> list[Contender]:
+    return [
+        Contender(name, time, results.memory_bytes, results.library_bytes, largest_difference(results.outputs, outputs))
+        for (name, results, _), time in zip(entries, times, strict=True)
+    ]
 
 
 def contender_table(contenders: Sequence[Contender]) -> TextTable:

@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Collection, Sequence
 
-from tvmops.bench.contenders import Contender, Contest
+from tvmops.bench.contenders import Contender, Contest, run_on_gpu
 from tvmops.bench.rivals.base import smallest_like
 from tvmops.exporting.export import export
 from tvmops.frontends.model import Model
@@ -48,8 +48,12 @@ def time_model(
     """
     where = site.target, site.threads, log, site.cc
     sizes = footprint_of(model, *where, site.device.model) if footprint else (0, 0)
-    with load_network(model, site.device, *where) as network, model.as_file() as path:
-        return contest_for(model, site.threads).run(network, sizes, path, against, seconds, cpus)
+    with load_network(model, site.device, *where) as network:
+        if site.target.api:
+            inputs = random_inputs(model)
+            return run_on_gpu(network, sizes, model.unfused, inputs, model.sums_in_halves, bool(against), seconds)
+        with model.as_file() as path:
+            return contest_for(model, site.threads).run(network, sizes, path, against, seconds, cpus)
 
 
 def footprint_of(
@@ -66,4 +70,4 @@ def footprint_of(
         where = {"target": target, "threads": threads, "device_model": device_model}
         header, library, _ = export(model, folder, name="network", log=log, cc=cc, check=check, **where)  # type: ignore[arg-type]
         sizes = {name: int(size) for name, size in re.findall(r"NETWORK_(\w+)_BYTES (\d+)", header.read_text())}
-        return sizes["PACKED"] + sizes["ARENA"] + threads * sizes["SCRATCH"], library.stat().st_size
+        return sizes["PACKED"] + sizes["ARENA"] + threads * sizes.get("SCRATCH", 0), library.stat().st_size

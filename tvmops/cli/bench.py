@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     if not options.per_layer and (model := whole_model(options)) and not model.unsupported:
         return print_profile(model, options) if options.profile else bench_model(model, against, options)
     if options.profile:
-        raise InputError("--profile needs one whole model that tvmops supports, a CPU target, and no --per-layer")
+        raise InputError("--profile needs one whole model that tvmops supports, and no --per-layer")
     layers = layers_of(options)
     settings = {"against": against, "seconds": options.time, "roofline": options.roofline}
     results = []

@@ -4,10 +4,11 @@ from argparse import Namespace
 
 from tvmops.bench.bundles.collect import collect
 from tvmops.bench.contenders import Contender
+from tvmops.bench.profile import profile_tables
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.bench import print_report
 from tvmops.cli.models import print_contenders
-from tvmops.cli.output import say
+from tvmops.cli.output import print_table, say
 from tvmops.records import user_log
 
 
@@ -17,6 +18,8 @@ def run(options: Namespace) -> int:
         print_report(report)
     for model in models:
         say(f"{model.name} on {report.device}, target {report.target}, threads={report.threads}\n")
+        for table in profile_tables(model.nodes) if model.nodes else ():
+            print_table(table)
         print_contenders([Contender(*row) for row in model.contenders], model.declined)
     for name, error in failures:
         say(f"FAILED {name}: {error}")

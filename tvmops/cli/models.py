@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +33,8 @@ from tvmops.tuning.site import Site, open_site
 
 
 def whole_model(options: Namespace) -> Model | None:
-    """The workload, if it is one model for a CPU. With unsupported parts, commands take its layers one by one."""
+    """The workload, if it is one model. With unsupported parts, commands take its layers one by one."""
     model = model_of(options)
-    if model and api_of(options.target):
-        say("Whole models run on CPUs only, so the model's layers are taken one by one.")
-        return None
     if model and model.unsupported:
         say("Parts of the model are not supported (see `tvmops show`), so its other layers are taken one by one.")
     return model
@@ -78,7 +76,7 @@ def _stack(path: Path, port: Port) -> np.ndarray:
     return np.asarray(array).reshape(-1, *port.shape)
 
 
-def _samples(model: Model, options: Namespace) -> Sequence[Sequence[np.ndarray]]:
+def samples_of(model: Model, options: Namespace) -> Sequence[Sequence[np.ndarray]]:
     if not options.input:
         return [random_inputs(model, abs(options.seed))]
     stacks = list(map(_stack, options.input, model.inputs))
@@ -96,7 +94,7 @@ def _say_failures(found: Agreement, place: str) -> bool:
 
 
 def validate_model(model: Model, options: Namespace) -> int:
-    samples, (runtime,) = _samples(model, options), rivals.select(READERS[model.format][:1])
+    samples, (runtime,) = samples_of(model, options), rivals.select(READERS[model.format][:1])
     with (
         Rig(options.target, options.device, options.threads, None, options.log, options.cc, options.cpus) as rig,
         RivalProcess(runtime) as process,
@@ -171,13 +169,29 @@ def print_contenders(contenders: Sequence[Contender], declined: Mapping[str, str
         say(f"{name} cannot run the model: {reason}")
 
 
-def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
-    if options.html:
-        raise InputError("--html charts layers; add --per-layer, or use --json")
-    readers, cpus = READERS[model.format], shared_cpus(options.device, options.threads, options.cpus)
+def _cpu_rivals(model: Model, against: Sequence[str] | None) -> list[str]:
+    readers = READERS[model.format]
     names = [name for name in rivals.select(against) if against or name in readers]
     if not set(names) <= set(readers):
         raise InputError(f"--against is {','.join(names)}, but only {', '.join(readers)} read this format")
+    return names
+
+
+def _gpu_rivals(api: str, against: Sequence[str] | None) -> list[str]:
+    if against and (api != "cuda" or {name.lower() for name in against} != {"pytorch"}):
+        raise InputError(f"--against is {','.join(against)}, but the only rival on a GPU is pytorch, for CUDA")
+    if against and not find_spec("torch"):
+        raise ToolError("pytorch is not installed. Run: pip install torch")
+    return ["pytorch"] if api == "cuda" and against != [] and find_spec("torch") else []
+
+
+def bench_model(model: Model, against: Sequence[str] | None, options: Namespace) -> int:
+    if options.html:
+        raise InputError("--html charts layers; add --per-layer, or use --json")
+    if api := api_of(options.target):
+        names, cpus = _gpu_rivals(api, against), options.cpus
+    else:
+        names, cpus = _cpu_rivals(model, against), shared_cpus(options.device, options.threads, options.cpus)
     with open_site(options.device, options.target, options.threads, cpus, options.cc) as site:
         check_rivals_can_run(site, against)
         if not _is_right(model, site, options):

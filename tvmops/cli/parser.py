@@ -93,7 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--bundle", **bundle)
 
     option = command("bench", "time a model, or each layer, against other libraries")
-    rivals = "of xnnpack, onnxruntime, openvino, ncnn, mnn and memcpy, or none (default: all that are installed)"
+    rivals = "of xnnpack, onnxruntime, openvino, ncnn, mnn, memcpy and pytorch, or none (default: all installed ones)"
     option("--against", type=names, metavar="NAMES", help=rivals)
     option("--time", type=duration, default=0.8, help="per layer, for five libraries (default: 0.8s)")
     option("--per-layer", action="store_true", help="time a model's layers one by one, not the whole")

@@ -8,6 +8,7 @@ from tvmops.cli.models import validate_model, whole_model
 from tvmops.cli.options import layers_of
 from tvmops.cli.output import counting, say
 from tvmops.errors import InputError
+from tvmops.frontends.model import Model
 from tvmops.runtime.devices import open_device
 
 
@@ -25,8 +26,12 @@ def testers_of(options: Namespace) -> list[testing.Tester]:
     return testers + (testing.suite(suite, options.sample, options.seed) if suite else [])
 
 
+def model_to_validate(options: Namespace) -> Model | None:
+    return None if options.suite or options.sample is not None else whole_model(options)
+
+
 def run(options: Namespace) -> int:
-    model = None if options.suite or options.sample is not None else whole_model(options)
+    model = model_to_validate(options)
     if model and not model.unsupported:
         return validate_model(model, options)
     testers = testers_of(options)

@@ -42,7 +42,7 @@ class Checker(NamedTuple):
         """Each fused node must give what the nodes that it was made from give in the reference."""
         unfused = plan.graph.unfused if isinstance(plan.graph, Model) else plan.graph
         # An emulator is slow enough with one run.
-        with TappedNetwork(plan, device, self.threads, self.cc, guard=not device.emulated) as tapped:
+        with TappedNetwork.of_plan(plan, device, self.threads, self.cc, guard=not device.emulated) as tapped:
             for difference in tapped.check(unfused, random_inputs(plan.graph))[1]:
                 if difference.beyond:
                     raise CheckError(str(difference))

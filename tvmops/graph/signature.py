@@ -13,6 +13,7 @@ class Argument(NamedTuple):
 
     slot: int
     view: View
+    lead: int = 0  # elements by which it starts past an aligned address, for code that counts on those
 
 
 class Signature(NamedTuple):
@@ -22,12 +23,19 @@ class Signature(NamedTuple):
     epilogue: tuple[tuple[Elementwise, tuple[Argument | None, ...]], ...]
 
 
-def signature_of(node: Node) -> tuple[Signature, list[Tensor]]:
+def lead_of(tensor: Tensor, alignment: int) -> int:
+    """A buffer starts at a multiple of `alignment` bytes, but a part of a concatenation or a slice need not."""
+    return tensor.view.offset % max(alignment // tensor.view.itemsize, 1)
+
+
+def signature_of(node: Node, alignment: int = 1) -> tuple[Signature, list[Tensor]]:
     """With the tensor for each slot."""
     slots: dict[Tensor, int] = {}
 
     def bound(tensor: Tensor) -> Argument:
-        return Argument(slots.setdefault(tensor, len(slots)), tensor.view._replace(offset=0))
+        return Argument(
+            slots.setdefault(tensor, len(slots)), tensor.view._replace(offset=0), lead_of(tensor, alignment)
+        )
 
     inputs, outputs = tuple(map(bound, node.inputs)), tuple(map(bound, node.outputs))
     epilogue = tuple((step.op, tuple(x and bound(x) for x in step.inputs)) for step in node.epilogue)

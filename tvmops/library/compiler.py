@@ -13,7 +13,6 @@ from tvmops.graph.signature import Signature, signature_of
 from tvmops.library.identity import generator_identity
 from tvmops.library.plan import Plan
 from tvmops.ops import Operator
-from tvmops.ops.fields import refuse
 from tvmops.records.log import LogPath
 from tvmops.records.networks import choose_configs, packing_alike
 from tvmops.schedules.config import Config
@@ -46,7 +45,7 @@ def refuse_options(**options: object) -> None:
 
 
 def model_request(graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Request:
-    check_model(graph, target)
+    graph.check_supported()
     return Request(
         graph, target, [choice.config for choice in choose_configs(graph, target, threads, log, device_model)]
     )
@@ -61,12 +60,6 @@ def shape_requests(
     return [request._replace(configs=own) for request, own in zip(requests, configs, strict=True)]
 
 
-def check_model(graph: Graph, target: Target) -> None:
-    if not backend_of(target).runs_models:
-        raise refuse("target", target.name, "a CPU for a whole model. On a GPU, tune and export its --layers")
-    graph.check_supported()
-
-
 def compile_plans(requests: Sequence[Request], prefix: str = "tvmops_code") -> list[Plan]:
     """Nodes that differ only in their weights and their tensors' places share their code.
 
@@ -74,7 +67,7 @@ def compile_plans(requests: Sequence[Request], prefix: str = "tvmops_code") -> l
     """
     jobs = [
         [
-            _Job(signature_of(node)[0], target, config, resizable)
+            _Job(signature_of(node, target.tensor_alignment)[0], target, config, resizable)
             for node, config in zip(graph.nodes, configs, strict=True)
         ]
         for graph, target, configs, resizable in requests

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmops.backends.manifest import ALIGNMENT, CompiledNode, Launch, Pointer, Resizing, Variant
+from tvmops.errors import InputError
 from tvmops.graph.nodes import Graph, Node, SingleOperator
 from tvmops.graph.signature import signature_of
 from tvmops.graph.tensors import Buffer, Port
@@ -70,6 +71,10 @@ class Plan:
         return list(dict.fromkeys(node.object_code for plan in self.shapes for node in plan.nodes if node.object_code))
 
     @property
+    def is_network(self) -> bool:
+        return not isinstance(self.graph, SingleOperator)
+
+    @property
     def takes_weights(self) -> bool:
         return isinstance(self.graph, SingleOperator) and self.graph.takes_weights
 
@@ -102,6 +107,13 @@ class Plan:
 COPY = "copy"
 # One with this symbol writes the time to its pointer.
 CLOCK = "clock"
+
+
+def _check_offsets(launches: Sequence[Launch]) -> None:
+    """An OpenCL kernel takes them as 32-bit numbers, since a device need not have wider ones."""
+    pointers = (pointer for launch in launches for pointer in launch.pointers if pointer.region in ("port", "shared"))
+    if any(int(pointer.offset) >> 32 for pointer in pointers):
+        raise InputError("on OpenCL, the inner tensors must fit in 4 GiB together; try a smaller input shape")
 
 
 class _Binder:
@@ -140,6 +152,8 @@ class _Binder:
                     launches.append(
                         Launch(COPY, (Pointer("port", 0, index), self._start(tap.buffer)), tap.buffer.nbytes)
                     )
+        if plan.target.api == "opencl":
+            _check_offsets(launches)
         scratch_bytes = max(int(compiled.variants[0].scratch_bytes) for compiled in plan.nodes)
         return [Variant(1, tuple(launches) * (2 if plan.clock else 1), arena_bytes, scratch_bytes)]
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,7 +75,6 @@ class Source:
         for plan, own, fallback in reversed(list(zip(plans, names, [*names[1:], None], strict=True))):
             for code in plan.objects:
                 self._objects.setdefault(code, f"code_{len(self._objects)}.o")
-            launches = [launch for variant in plan.variants for launch in variant.launches]
             self.add(
                 "plan.c",
                 plan=plan,
@@ -82,9 +82,22 @@ class Source:
                 fallback=fallback,
                 public=public and own == name,
                 data=list(map(self._embed, plan.data)),
-                codes=[self._embed(launch.code) for launch in launches if launch.code],
-                buffers=list(dict.fromkeys(pointer for launch in launches for pointer in launch.pointers)),
+                **(self._gpu_tables(plan) if plan.target.api else {}),
             )
+
+    def _gpu_tables(self, plan: Plan) -> dict[str, Any]:
+        """Of all its shapes together. Each distinct code and buffer has a number."""
+        by_shape = [only.launches for (only,) in plan.variants_by_shape]
+        launches = [launch for own in by_shape for launch in own]
+        codes = {(launch.symbol, launch.code): launch.code for launch in launches if launch.code}
+        pointers = dict.fromkeys(pointer for launch in launches for pointer in launch.pointers)
+        return {
+            "launches": launches,
+            "starts": list(itertools.accumulate(map(len, by_shape), initial=0)),
+            "codes": {key: self._embed(code) for key, code in codes.items()},
+            "code_numbers": dict(zip(codes, itertools.count())),
+            "buffers": dict(zip(pointers, itertools.count())),
+        }
 
     def _embed(self, data: bytes) -> str:
         """The symbol of a read-only array. The assembler copies it from a file, far faster than C would parse it."""

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tvmops import schedules
-from tvmops.graph.nodes import Graph
+from tvmops.graph.nodes import Graph, Node
+from tvmops.graph.signature import lead_of
 from tvmops.ops import ActivatedImage, Operator
 from tvmops.records.log import LogPath
 from tvmops.records.lookup import Choice, choose, tuned_choice
@@ -26,9 +27,19 @@ def choose_configs(
     for op, (config, _) in choices.items():
         if (accurate := schedules.within_depth(op, config, depth, target, threads)) != config:
             choices[op] = Choice(accurate, f"estimate for {depth} Winograd layers in a row")
-    return [
-        choices.get(node.op) or Choice(schedules.default_config(node.op, target, threads), "") for node in graph.nodes
-    ]
+    return [_for_node(node, choices.get(node.op), target, threads) for node in graph.nodes]
+
+
+def _for_node(node: Node, choice: Choice | None, target: Target, threads: int) -> Choice:
+    """Other loads get narrower for an input that is not aligned, but asynchronous copies have a fixed width."""
+
+    def loads_plainly(config: Config) -> bool:
+        return "stages" not in dict(config.knobs)
+
+    choice = choice or Choice(schedules.default_config(node.op, target, threads), "")
+    if loads_plainly(choice.config) or not lead_of(node.inputs[0], target.tensor_alignment):
+        return choice
+    return Choice(next(filter(loads_plainly, schedules.configs(node.op, target))), "estimate for a misaligned input")
 
 
 def packing_alike(shapes: Sequence[tuple[Graph, Sequence[Config]]], target: Target, threads: int) -> list[list[Config]]:

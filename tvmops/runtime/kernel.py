@@ -8,7 +8,7 @@ import numpy as np
 from tvmops import records, schedules
 from tvmops.errors import DeviceError, InputError
 from tvmops.graph.nodes import Graph, SingleOperator
-from tvmops.library.compiler import check_model, refuse_options
+from tvmops.library.compiler import refuse_options
 from tvmops.library.status import Status, thread_count
 from tvmops.ops import Image, ImageOperator, Operator
 from tvmops.ops.arguments import Parameters, as_array, check_dtype, take_parameters, wide_shape
@@ -53,12 +53,12 @@ def build(  # type: ignore[misc]
     chosen, machine = get_target(target), host_machine()
     if isinstance(op, Graph):
         refuse_options(weights=weights, bias=bias, config=config)
-        check_model(op, chosen)
+        op.check_supported()
     if chosen.api and not can_launch(device := host_gpu(chosen.api), chosen.gpu):
         raise DeviceError(f"{device.model} cannot run target {chosen.name!r}; use tvmops.export for it")
     chosen, threads = driven_by(chosen, machine.target.arch), chosen.threads(thread_count(threads))
     if isinstance(op, Graph):
-        choices = choose_configs(op, chosen, threads, log, machine.model)
+        choices = choose_configs(op, chosen, threads, log, local_model(chosen))
         return ModelNetwork(op, chosen, threads, choices, partial(build, target=chosen, threads=threads, log=log))
     parameters = take_parameters(op, weights, bias)
     return (Kernel if len(op.inputs) == 1 else _KernelOfSeveralInputs)(parameters, chosen, threads, log, config)

@@ -23,7 +23,7 @@ class LoadedNetwork:
 
     def __init__(self, inputs: Sequence[Port], outputs: Sequence[Port], kernel: LoadedKernel) -> None:
         self._sources, self._results = (Flat([port.tensor.view for port in ports]) for ports in (inputs, outputs))
-        self._inputs, self._kernel, self.time = inputs, kernel, kernel.time
+        self._inputs, self._kernel, self.time, self.profile = inputs, kernel, kernel.time, kernel.profile
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """An output that is not written stays NaN, or -1 or 255."""

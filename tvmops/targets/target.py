@@ -35,6 +35,11 @@ class Target:
         assert isinstance(self.device, Gpu)
         return self.device
 
+    @property
+    def tensor_alignment(self) -> int:
+        """The bytes to which its kernels expect pointers to be aligned: CUDA's widest load."""
+        return 16 if self.api == "cuda" else 1
+
     def threads(self, wanted: int) -> int:
         """The CPU threads that a kernel runs on. One drives a GPU."""
         return 1 if self.api else wanted

@@ -12,23 +12,29 @@ BATCH_BYTES = 256 << 20
 Run = Callable[[Sequence[Tensor]], tuple[list[np.ndarray], Mapping[Tensor, np.ndarray]]]
 
 
+def in_batches(buffers: Mapping[Tensor, Buffer]) -> list[list[Tensor]]:
+    """`buffers` lists tensors in the order of their use, with where they lie. There is always a first batch."""
+    batches: list[list[Tensor]] = [[]]
+    held, size = set[Buffer](), 0
+    for tensor, buffer in buffers.items():
+        if buffer not in held:
+            if batches[-1] and size + buffer.nbytes > BATCH_BYTES:
+                batches.append([])
+                held, size = set(), 0
+            held.add(buffer)
+            size += buffer.nbytes
+        batches[-1].append(tensor)
+    return batches
+
+
 class Batches(Mapping[Tensor, np.ndarray]):
-    """Takes a run for each batch of tensors. `buffers` lists them in the order of their use, with where they lie."""
+    """Takes a run for each of `in_batches(buffers)`."""
 
     def __init__(self, buffers: Mapping[Tensor, Buffer], run: Run) -> None:
-        self._run, self._batch_of = run, dict[Tensor, list[Tensor]]()
-        first = batch = list[Tensor]()
-        held, size = set[Buffer](), 0
-        for tensor, buffer in buffers.items():
-            if buffer not in held:
-                if batch and size + buffer.nbytes > BATCH_BYTES:
-                    batch, held, size = [], set(), 0
-                held.add(buffer)
-                size += buffer.nbytes
-            batch.append(tensor)
-            self._batch_of[tensor] = batch
+        batches = in_batches(buffers)
+        self._run, self._batch_of = run, {tensor: batch for batch in batches for tensor in batch}
         self.dtypes: set[str] = set()  # of what the runs so far gave
-        self._fetch(first)
+        self._fetch(batches[0])
 
     def _fetch(self, batch: list[Tensor]) -> None:
         self._arrays: Mapping[Tensor, np.ndarray] = {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,11 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         beyond = f"; {self.beyond:,} of {self.size:,} elements are beyond {self.allowed:g}" if self.beyond else ""
         return f"{self.name} differs by up to {self.largest:.3g}{beyond}"
+
+
+def largest_difference(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """Over all of a network's outputs, as `Difference` counts."""
+    return max(Difference.between("", *pair, 0).largest for pair in zip(found, expected, strict=True))
 
 
 def node_differences(

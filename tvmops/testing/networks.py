@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from tvmops.runtime.devices import Device
 from tvmops.runtime.devices.base import Closing
 from tvmops.runtime.loaded import LoadedNetwork, load_network, load_plan
 from tvmops.targets import Target
-from tvmops.testing.batches import Batches
+from tvmops.testing.batches import Batches, in_batches
 from tvmops.testing.differences import Difference, errors_of, node_differences
 from tvmops.testing.rig import Rig
 from tvmops.testing.tensor_case import random_array
@@ -36,42 +37,74 @@ def random_inputs(graph: Graph, seed: int = 0) -> list[np.ndarray]:
     return [np.asarray(x & 1) if x.dtype.kind in "iu" and x.itemsize >= 4 else x for x in arrays]
 
 
-class TappedNetwork(Closing):
-    """A network on a device, which also hands out the result of each node."""
+Taps = tuple[Buffer, ...]
 
-    def __init__(self, plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = True) -> None:
-        self._plan, self._where = plan, (device, threads, cc, guard)
+
+def tap_ports(taps: Taps) -> list[Port]:
+    return [Port("", Tensor(x, View.dense((x.size,), x.dtype)), Number(x.dtype)) for x in taps]
+
+
+def with_taps(plan: Plan, taps: Taps) -> Plan:
+    return dataclasses.replace(plan, taps=tuple(tap_ports(taps)), other_shapes=())
+
+
+def taps_of_runs(graph: Graph, unfused: Graph) -> list[Taps]:
+    """Those that `TappedNetwork.check` will ask for."""
+    stored = _stored(graph, unfused)
+    return [_taps(graph, map(stored.__getitem__, batch)) for batch in in_batches(stored)]
+
+
+def _places(graph: Graph) -> Mapping[Tensor, Tensor]:
+    return graph.places or {y: y for node in graph.nodes for y in node.outputs}
+
+
+def _stored(graph: Graph, unfused: Graph) -> dict[Tensor, Buffer]:
+    """The tensors of `unfused` that are checked, and where they lie."""
+    places, outputs = _places(graph), [port.buffer for port in graph.outputs]
+    stored = {y: places[y].buffer for node in unfused.nodes for y in node.outputs if y in places}
+    return {y: buffer for y, buffer in stored.items() if buffer.nbytes <= _TAP_BYTES or buffer in outputs}
+
+
+def _taps(graph: Graph, wanted: Iterable[Buffer]) -> Taps:
+    outputs = [port.buffer for port in graph.outputs]
+    return tuple(buffer for buffer in dict.fromkeys(wanted) if buffer not in outputs)
+
+
+class TappedNetwork(Closing):
+    """A network on a device, which also hands out the result of each node. `load` loads it with some taps."""
+
+    def __init__(self, graph: Graph, load: Callable[[Taps], contextlib.AbstractContextManager[LoadedNetwork]]) -> None:
+        self._graph, self._load = graph, load
         self._stack = contextlib.ExitStack()
-        self._loaded: dict[tuple[Buffer, ...], LoadedNetwork] = {}  # the last, by its taps
+        self._loaded: dict[Taps, LoadedNetwork] = {}  # the last
+
+    @classmethod
+    def of_plan(cls, plan: Plan, device: Device, threads: int, cc: Compiler = None, guard: bool = True) -> Self:
+        return cls(plan.graph, lambda taps: load_plan(with_taps(plan, taps), device, threads, cc, guard))
 
     def close(self) -> None:
         self._loaded.clear()
         self._stack.close()
 
-    def _run(self, inputs: Sequence[np.ndarray], wanted: Sequence[Buffer]) -> dict[Buffer, np.ndarray]:
-        """The buffers of the outputs, and the `wanted` ones."""
-        outputs = [port.buffer for port in self._plan.graph.outputs]
-        buffers = tuple(buffer for buffer in dict.fromkeys(wanted) if buffer not in outputs)
-        if buffers not in self._loaded:
+    def _run(self, inputs: Sequence[np.ndarray], taps: Taps) -> dict[Buffer, np.ndarray]:
+        """The buffers of the outputs, and the tapped ones."""
+        if taps not in self._loaded:
             self.close()
-            taps = (Port("", Tensor(x, View.dense((x.size,), x.dtype)), Number(x.dtype)) for x in buffers)
-            plan = dataclasses.replace(self._plan, taps=tuple(taps), other_shapes=())
-            self._loaded[buffers] = self._stack.enter_context(load_plan(plan, *self._where))
-        return dict(zip((*outputs, *buffers), self._loaded[buffers].run(inputs), strict=True))
+            self._loaded[taps] = self._stack.enter_context(self._load(taps))
+        buffers = (*(port.buffer for port in self._graph.outputs), *taps)
+        return dict(zip(buffers, self._loaded[taps].run(inputs), strict=True))
 
     def check(self, unfused: Graph, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Difference]]:
         """The outputs, and how each node differs from the reference of the nodes that were fused into it."""
-        graph = self._plan.graph
-        places = graph.places or {y: y for node in graph.nodes for y in node.outputs}
-        stored = {y: places[y].buffer for node in unfused.nodes for y in node.outputs if y in places}
-        outputs = [port.buffer for port in graph.outputs]
+        graph = self._graph
+        places, stored = _places(graph), _stored(graph, unfused)
 
         def run(batch: Sequence[Tensor]) -> tuple[list[np.ndarray], dict[Tensor, np.ndarray]]:
-            memory = self._run(inputs, [stored[y] for y in batch])
+            memory = self._run(inputs, _taps(graph, (stored[y] for y in batch)))
             arrays = {y: places[y].view.array(memory[stored[y]]) for y in batch}
-            return [memory[buffer] for buffer in outputs], arrays
+            return [memory[port.buffer] for port in graph.outputs], arrays
 
-        results = Batches({y: x for y, x in stored.items() if x.nbytes <= _TAP_BYTES or x in outputs}, run)
+        results = Batches(stored, run)
         tensors = ChainMap(dict(zip((port.tensor for port in graph.inputs), inputs, strict=True)), results)  # type: ignore[arg-type]
 
         def describe(last: Node) -> str:
@@ -89,9 +122,9 @@ class TappedNetwork(Closing):
 
 def tapped_on(rig: Rig, graph: Graph, threads: int | None, log: LogPath | None) -> TappedNetwork:
     """Compiles a graph for the rig's device, where it runs between guard pages."""
-    threads = threads or rig.device.cores
+    threads = rig.target.threads(threads or rig.device.cores)
     (plan,) = compile_plans([model_request(graph, rig.target, threads, log, rig.device.model)])
-    return TappedNetwork(plan, rig.device, threads, rig.cc)
+    return TappedNetwork.of_plan(plan, rig.device, threads, rig.cc)
 
 
 @dataclasses.dataclass

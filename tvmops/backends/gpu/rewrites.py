@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -34,9 +35,10 @@ def device_function(stage: GpuStage) -> tirx.PrimFunc:
     """Takes the stage's `arguments`. Every buffer in it is flat."""
     arguments = stage.arguments
     pointers = [tirx.Var(t.op.name, ir.PointerType(ir.PrimType(_stored(t.dtype)), "global")) for t in arguments]
+    leads = defaultdict(int, {name: allocation.lead for name, allocation in stage.program.allocations.items()})
     named = {
-        tensor.op.name: tirx.decl_buffer((elements(tensor),), _stored(tensor.dtype), tensor.op.name, scope=scope)
-        for tensor, scope in [*((tensor, "global") for tensor in arguments), *stage.arrays]
+        t.op.name: tirx.decl_buffer((elements(t) + leads[t.op.name],), _stored(t.dtype), t.op.name, scope=scope)
+        for t, scope in [*((tensor, "global") for tensor in arguments), *stage.arrays]
     }
     tiles: dict[Any, Any] = {}  # the intermediates of TE tiles
 
@@ -44,7 +46,9 @@ def device_function(stage: GpuStage) -> tirx.PrimFunc:
         index = functools.reduce(
             lambda total, axis: total * axis[0] + axis[1], zip(buffer.shape, indices, strict=True), 0
         )
-        return named[buffer.name] if buffer.name in named else tiles[buffer], [index]
+        if buffer.name not in named:
+            return tiles[buffer], [index]
+        return named[buffer.name], [index + leads[buffer.name] if leads[buffer.name] else index]
 
     def allocate(statement: tirx.AllocBuffer) -> Any:
         buffer = statement.buffer

@@ -24,6 +24,7 @@ __constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CL
 #define read_texels4(image, x, y) read_imagef(image, exact, (int2)(x, y))
 #define read_texels8(image, x, y) (float8)(read_texels4(image, x, y), read_texels4(image, (x) + 1, y))
 """
+_POINTER = re.compile(r"(__global \w+\*) restrict (\w+)")
 
 
 def _width(value: Expr) -> str:
@@ -124,10 +125,18 @@ def _vector_accesses(body: Any, stage: GpuStage, function: tirx.PrimFunc) -> Any
 def finish(source: str, stage: GpuStage) -> str:
     source = source.replace("__kernel ", f"__kernel __attribute__((reqd_work_group_size({stage.grid.items}, 1, 1))) ")
     if stage.image is not None:
-        name = stage.image.op.name
-        source = _IMAGES + re.sub(rf"__global float\* restrict ({name}\w*)", r"__read_only image2d_t \1", source)
+        source = re.sub(rf"__global float\* restrict ({stage.image.op.name}\w*)", r"__read_only image2d_t \1", source)
     widths = sorted(set(re.findall(r"(?:from|to)_half(\d*)\(", source)))
-    return "".join(_HALVES.format(n=width) for width in widths) + source
+    helpers = [_IMAGES] * (stage.image is not None) + [_HALVES.format(n=width) for width in widths]
+    return "".join(helpers) + _with_offsets(source)
+
+
+def _with_offsets(source: str) -> str:
+    """Each buffer comes with the offset of the tensor in it, in bytes."""
+    head, _, body = source.partition(") {\n")
+    parameters = dict.fromkeys(_POINTER.findall(head))
+    starts = (f"  {name} = ({kind})((__global char*){name} + {name}_offset);\n" for kind, name in parameters)
+    return _POINTER.sub(r"\g<0>, uint \2_offset", head) + ") {\n" + "".join(starts) + body
 
 
 def binary(source: str, gpu: Gpu) -> bytes:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from tvmops.bench.bundles.plan import RESULTS_FORMAT
+from tvmops.bench.profile import NodeTime
 from tvmops.bench.results import LayerResult, Report, RivalTime
 from tvmops.errors import InputError
 from tvmops.ops import ImageOperator, operator_from_dict
@@ -47,6 +48,7 @@ class ModelResult(msgspec.Struct):
     name: str
     contenders: Annotated[list[tuple[str, _Seconds, int, int, float]], msgspec.Meta(min_length=1)]
     declined: dict[str, str]
+    nodes: list[NodeTime] = []
 
 
 class _Results(msgspec.Struct):

@@ -54,12 +54,25 @@ class ModelTiming(NamedTuple):
     contest: Contest
 
 
-Step = Check | Timing | ModelTiming
+class NetworkCheck(NamedTuple):
+    name: str
+    file: str  # in the bundle, with a `BundledNetwork`
+
+
+class GpuModelTiming(NamedTuple):
+    """Checks the network first, and ends with the time of each node."""
+
+    name: str
+    file: str
+    footprint: tuple[int, int]
+
+
+Step = Check | NetworkCheck | Timing | ModelTiming | GpuModelTiming
 
 
 class Contents(NamedTuple):
     target: Target
     threads: int
-    checks: list[Check]
-    timings: list[Timing | ModelTiming]
+    checks: list[Check | NetworkCheck]
+    timings: list[Timing | ModelTiming | GpuModelTiming]
     identity: str  # differs between any two bundles, so that none resumes from another's results

@@ -28,7 +28,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("results", nargs="?", type=Path, default=Path(sys.argv[0]).with_suffix(".results.json"))
     parser.add_argument("--jobs", type=int, default=1, help="processes; they take turns at timing a GPU (default: 1)")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no step after so long")
-    parser.add_argument("--no-cudnn", action="store_true", help="do not time cuDNN, even if PyTorch is installed")
+    parser.add_argument("--no-cudnn", action="store_true", help="time no rival in PyTorch, even if that is installed")
     return parser.parse_args()
 
 

@@ -9,9 +9,22 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tvmops.bench.bundles.plan import RUNNER_FILE, Check, Contents, ModelTiming, Step, Timing
+from tvmops.bench.bundles.blobs import unpickled
+from tvmops.bench.bundles.networks import BundledNetwork
+from tvmops.bench.bundles.plan import (
+    RUNNER_FILE,
+    Check,
+    Contents,
+    GpuModelTiming,
+    ModelTiming,
+    NetworkCheck,
+    Step,
+    Timing,
+)
+from tvmops.bench.contenders import Contender, run_on_gpu
 from tvmops.bench.kernels import compare
 from tvmops.bench.layer_rivals import LayerRivals
+from tvmops.bench.profile import gpu_node_seconds, node_times
 from tvmops.bench.results import RivalTime
 from tvmops.bench.rivals import LIBRARIES, select
 from tvmops.bench.rivals.process import RivalProcess
@@ -32,7 +45,7 @@ from tvmops.tuning.timing import Timer, warm_time
 
 # For each contender. A GPU's times vary far less than a CPU's.
 _CPU_SECONDS, _GPU_SECONDS = 0.2, 0.02
-_MODEL_SECONDS = 3
+_MODEL_SECONDS, _GPU_MODEL_SECONDS = 3, 0.5
 # JSON has no infinity.
 _LARGEST = sys.float_info.max
 
@@ -76,6 +89,11 @@ class Outcome(NamedTuple):
     models: list[dict[str, Any]]
 
 
+def _model_row(name: str, contenders: list[Contender], declined: dict[str, str]) -> dict[str, Any]:
+    rows = [[*row[:-1], min(row.difference, _LARGEST)] for row in contenders]
+    return {"name": name, "contenders": rows, "declined": declined}
+
+
 class Steps:
     """Runs the steps of a plan, one at a time."""
 
@@ -90,6 +108,10 @@ class Steps:
         try:
             if isinstance(step, Check):
                 self._check(step)
+            elif isinstance(step, NetworkCheck):
+                self._checked_network(step.file)
+            elif isinstance(step, GpuModelTiming):
+                outcome.models.append(self._time_gpu_model(step))
             elif isinstance(step, ModelTiming):
                 outcome.models.append(self._time_model(step))
             else:
@@ -143,8 +165,21 @@ class Steps:
         with self._device.load(self._folder / step.library, None, None, self._site.threads, False) as kernel:
             network = LoadedNetwork(*step.ports, kernel)
             contenders, declined = step.contest.run(network, step.footprint, path, against, _MODEL_SECONDS)
-        rows = [[*row[:-1], min(row.difference, _LARGEST)] for row in contenders]
-        return {"name": step.name, "contenders": rows, "declined": declined}
+        return _model_row(step.name, contenders, declined)
+
+    def _checked_network(self, file: str) -> BundledNetwork:
+        bundled = unpickled(self._folder, file)
+        bundled.check(self._site)
+        return bundled
+
+    def _time_gpu_model(self, step: GpuModelTiming) -> dict[str, Any]:
+        bundled = self._checked_network(step.file)
+        graph, inputs = bundled.graph, bundled.samples[0].arrays(bundled.graph)
+        with bundled.loaded(self._site) as network, self._device.held(alone=True):
+            contest = bundled.unfused, inputs, graph.sums_in_halves, self._with_cudnn
+            row = _model_row(step.name, *run_on_gpu(network, step.footprint, *contest, _GPU_MODEL_SECONDS))
+            seconds = gpu_node_seconds(network, bundled.launches, _GPU_MODEL_SECONDS)
+        return row | {"nodes": node_times(graph, bundled.algorithms, seconds, None)}
 
     def _gpu_rivals(self, case: ImageCase) -> tuple[dict[str, Timer], dict[str, str]]:
         """Their timers, and why any has none."""

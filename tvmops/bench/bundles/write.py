@@ -11,16 +11,35 @@ from importlib import import_module
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 import tvmops
 from tvmops import records, schedules, tuning_logs
-from tvmops.bench.bundles.plan import PLAN_FILE, RUNNER_FILE, Check, Contents, Kernels, ModelTiming, Timing
+from tvmops.bench.agreement import reading_agreement, runtime_results
+from tvmops.bench.bundles.blobs import BlobWriter, cut_around
+from tvmops.bench.bundles.networks import BundledNetwork, Sample
+from tvmops.bench.bundles.plan import (
+    PLAN_FILE,
+    RUNNER_FILE,
+    Check,
+    Contents,
+    GpuModelTiming,
+    Kernels,
+    ModelTiming,
+    NetworkCheck,
+    Timing,
+)
 from tvmops.bench.models import contest_for, footprint_of
-from tvmops.bench.rivals.runtimes import ncnn_files
-from tvmops.errors import InputError
+from tvmops.bench.profile import launch_counts
+from tvmops.bench.rivals import select
+from tvmops.bench.rivals.process import RivalProcess
+from tvmops.bench.rivals.runtimes import READERS, TITLES, ncnn_files
+from tvmops.errors import CheckError, InputError
 from tvmops.frontends.model import Model
 from tvmops.graph.layer import Layer
-from tvmops.library.compiler import model_request
-from tvmops.library.loadable import library_for, submit_library
+from tvmops.graph.nodes import Graph
+from tvmops.library.compiler import compile_plans, model_request
+from tvmops.library.loadable import library_for, link_plan, submit_library
 from tvmops.library.status import thread_count
 from tvmops.ops.fields import integer
 from tvmops.records.log import LogPath, readable_logs
@@ -30,8 +49,10 @@ from tvmops.targets import Target, api_of, get_target
 from tvmops.testing.case import Case
 from tvmops.testing.cases import trial_cases
 from tvmops.testing.image_case import ImageCase
+from tvmops.testing.networks import taps_of_runs, with_taps
 from tvmops.testing.rig import Planner
 from tvmops.testing.testers import Tester
+from tvmops.toolchain.compilers import find_toolchain
 from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel, history_samples
 from tvmops.tuning.search import Search
@@ -61,6 +82,7 @@ class BundleWriter:
         self._plan = Contents(self.target, self._threads, [], [], uuid.uuid4().hex)
         self._libraries: dict[str, Future[Path]] = {}
         self._files: dict[str, bytes] = {}
+        self._blobs = BlobWriter()
 
     def __enter__(self) -> Self:
         return self
@@ -93,13 +115,43 @@ class BundleWriter:
             config, source = records.choose(layer.op, self.target, self._threads, self._log, device_model)
             self._plan.timings.append(Timing(layer, self._compile([ImageCase(layer.op)], [config]), source))
 
-    def bench_model(self, model: Model) -> None:
-        """Checks its code first, here or under qemu, as an export does."""
-        footprint = footprint_of(model, self.target, self._threads, self._log, self._cc, None, check=True)
-        folder, request = (
-            f"models/{len(self._plan.timings)}",
-            model_request(model, self.target, self._threads, self._log, None),
-        )
+    def validate_model(
+        self, model: Model, samples: Iterable[int | Sequence[np.ndarray]] = (0,), name: str | None = None
+    ) -> None:
+        """Each sample is the model's inputs, or a seed. How the model was read is checked here, against its runtime."""
+        (runtime,), checked = select(READERS[model.format][:1]), []
+        with RivalProcess(runtime) as process:
+            for sample in map(Sample, samples):
+                inputs = sample.arrays(model)
+                layers, expected = reading_agreement(model, inputs, runtime_results(process, model, inputs))
+                for layer in filter(lambda layer: layer.beyond, layers):
+                    raise CheckError(f"the model disagrees with {TITLES[runtime]}: {layer}")
+                checked.append(sample._replace(expected=expected))
+        self._plan.checks.append(NetworkCheck(name or model.path.name, self._add_network(model, checked, None)))
+
+    def _add_network(self, model: Model, samples: Sequence[Sample], device_model: str | None) -> str:
+        """Returns the name of its file."""
+        (plan,) = compile_plans([model_request(model, self.target, self._threads, self._log, device_model)])
+        toolchain = find_toolchain(self.target.arch, self._cc)
+        embedded = {*plan.data, *(launch.code for launch in plan.variants[0].launches)}
+        libraries = {
+            taps: cut_around(link_plan(with_taps(plan, taps), toolchain), embedded)
+            for taps in dict.fromkeys([(), *taps_of_runs(model, model.unfused)])
+        }
+        unfused, graph = (Graph(x.inputs, x.outputs, x.nodes, places=x.places) for x in (model.unfused, model))
+        algorithms = [node.config.algorithm for node in plan.nodes]
+        network = BundledNetwork(unfused, graph, libraries, samples, algorithms, launch_counts(plan))
+        self._files[file := f"networks/{len(self._files)}.pickle"] = self._blobs.pickled(network)
+        return file
+
+    def bench_model(self, model: Model, name: str | None = None, device_model: str | None = None) -> None:
+        """A CPU's code is checked here or under qemu, as an export's is. A GPU's is checked before it is timed."""
+        name, where = name or model.path.name, (self.target, self._threads, self._log)
+        footprint = footprint_of(model, *where, self._cc, device_model, check=not self.target.api)
+        if self.target.api:
+            file = self._add_network(model, [Sample(0)], device_model)
+            return self._plan.timings.append(GpuModelTiming(name, file, footprint))
+        folder, request = f"models/{len(self._plan.timings)}", model_request(model, *where, device_model)
         library, file = f"{folder}/network.so", f"{folder}/model.{model.format}"
         self._files[library] = library_for(request, self._cc).read_bytes()
         with model.as_file() as path:
@@ -110,7 +162,7 @@ class BundleWriter:
             for source, copy in zip(ncnn_files(path), ncnn_files(Path(file)), strict=True):
                 self._files |= {str(copy): source.read_bytes()} if source.is_file() else {}
         ports, contest = (list(model.inputs), list(model.outputs)), contest_for(model, self._threads)
-        self._plan.timings.append(ModelTiming(model.path.name, library, file, ports, footprint, contest))
+        self._plan.timings.append(ModelTiming(name, library, file, ports, footprint, contest))
 
     def _compile(self, given: Sequence[Case], configs: Sequence[Config]) -> Kernels:
         cases = [case for case in given if isinstance(case, ImageCase)]
@@ -148,5 +200,5 @@ class BundleWriter:
                     add(name, source)
         for name, library in self._libraries.items():
             add(name, library.result())
-        for name, content in self._files.items():
+        for name, content in (self._files | self._blobs.files).items():
             archive.writestr(name, content)

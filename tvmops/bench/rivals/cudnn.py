@@ -14,7 +14,7 @@ from tvmops.ops.geometry import ceil_div
 from tvmops.testing.image_case import ImageCase
 from tvmops.tuning.timing import Timer, warm_time
 
-# Replaying a graph of so many calls leaves Python's time out. c/cuda.c times tvmops with as many.
+# Replaying a graph of so many calls leaves Python's time out. gpu/cuda.c times tvmops with as many.
 _CALLS = 20
 _CHOOSING_SECONDS = 0.005
 
@@ -49,18 +49,29 @@ def _unfused(*arguments: Any) -> Any:
 
 
 def _fastest(calls: Iterable[Callable[[], Any]], tf32: bool) -> Timer:
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, tf32
-    timers = []
+    use_tf32(tf32)
+    return partial(warm_time, fastest_call(calls)[1])
+
+
+def use_tf32(allowed: bool) -> None:
+    """Also turns cuDNN's autotuning on."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+
+
+def fastest_call(calls: Iterable[Callable[[], Any]]) -> tuple[Callable[[], Any], Timer]:
+    timers = {}
     for call in calls:
         with contextlib.suppress(RuntimeError):  # cuDNN does not fuse every layer
-            timers.append(graph_timer(call))
+            timers[call] = graph_timer(call)
     if not timers:
         raise Declined("PyTorch cannot run this layer")
-    seconds = compare(timers, _CHOOSING_SECONDS * len(timers))
-    return partial(warm_time, timers[seconds.index(min(seconds))])
+    seconds = compare(list(timers.values()), _CHOOSING_SECONDS * len(timers))
+    return list(timers.items())[seconds.index(min(seconds))]
 
 
-def graph_timer(call: Callable[[], Any]) -> Timer:
+def graph_timer(call: Callable[[], Any], calls: int = _CALLS) -> Timer:
+    """Replays a graph of so many `calls`."""
     call()  # autotunes, which a graph cannot record
     torch.cuda.synchronize()
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -68,14 +79,14 @@ def graph_timer(call: Callable[[], Any]) -> Timer:
     with torch.cuda.stream(stream):
         graph.capture_begin()
         try:
-            for _ in range(_CALLS):
+            for _ in range(calls):
                 call()
         finally:
             graph.capture_end()
 
     # The default argument keeps alive the tensors that the graph reads.
     def timer(repeats: int, _tensors: object = call) -> float:
-        replays = ceil_div(repeats, _CALLS)
+        replays = ceil_div(repeats, calls)
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         graph.replay()
         start.record()
@@ -83,6 +94,6 @@ def graph_timer(call: Callable[[], Any]) -> Timer:
             graph.replay()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end) * 1e-3 / (replays * _CALLS)
+        return start.elapsed_time(end) * 1e-3 / (replays * calls)
 
     return timer

@@ -26,6 +26,12 @@ def _private_bytes() -> int:
     return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
 
 
+def mapped_bytes(package: str) -> int:
+    """Of the native code that this process has loaded from a package. `package` is a pattern."""
+    files = set(re.findall(rf"/.*/{package}[/.].*\.so.*", Path("/proc/self/maps").read_text()))
+    return sum(Path(file).stat().st_size for file in files)
+
+
 class Runtime(ABC):
     """With `taps`, the inner tensors to return, it runs in its most literal way. Otherwise it runs as users have it.
 
@@ -70,8 +76,7 @@ class Runtime(ABC):
     def results(self) -> Results:
         tensors, taps = self._tensors(), self._taps or ()
         count = len(tensors) - len(taps)
-        mapped = set(re.findall(rf"/.*/{self.package}[/.].*\.so.*", Path("/proc/self/maps").read_text()))
-        size = sum(Path(file).stat().st_size for file in (*mapped, self._path))
+        size = mapped_bytes(self.package) + self._path.stat().st_size
         return Results(tensors[:count], dict(zip(taps, tensors[count:], strict=True)), self._memory_bytes, size)
 
 

@@ -37,7 +37,7 @@ def _joined(producer: Node, node: Node, x: Tensor) -> Node | None:
         inputs.append(None if operand == x else Tensor(operand.buffer, view))
     assert isinstance(node.op, Elementwise)
     step, output = EpilogueStep(node.op, tuple(inputs)), Tensor(y.buffer, written.view._replace(dtype=y.dtype))
-    pair = _as_activation(producer, step) or _into_weights(producer, step) or _into_epilogue(producer, step)
+    pair = _as_activation(producer, step) or into_weights(producer, step) or _into_epilogue(producer, step)
     return pair and pair._replace(outputs=(output,))
 
 
@@ -63,7 +63,7 @@ def _with_activation(producer: Activated, op: Elementwise) -> Activated | None:
     return producer.replace(activation=None, quant=producer.quant.replace(qmin=low, qmax=high))
 
 
-def _into_weights(producer: Node, step: EpilogueStep) -> Node | None:
+def into_weights(producer: Node, step: EpilogueStep) -> Node | None:
     """A float convolution takes a constant for each channel, as in batch normalization, into its weights and bias."""
     conv, op, operands = producer.op, step.op, [x for x in step.inputs if x is not None]
     if not (isinstance(conv, AnyConvolution) and isinstance(op, Binary) and op.is_float and operands):

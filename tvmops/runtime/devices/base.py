@@ -42,6 +42,10 @@ class LoadedKernel(Closing):
     def time(self, repeats: int, timeout: float = 600) -> float:
         """Mean seconds of `repeats` runs on the buffers of the last `run`, by the device's own clock."""
 
+    def profile(self, repeats: int, timeout: float = 600) -> np.ndarray:
+        """Like `time`, but from a run's start to the end of each of its launches. Only a GPU's kernels have this."""
+        raise NotImplementedError
+
 
 class Device(Closing):
     """One machine. It and its kernels serve one thread at a time."""

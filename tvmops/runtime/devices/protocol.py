@@ -30,6 +30,7 @@ class Command(IntEnum):
     TIME = 3
     UNLOAD = 4
     DESCRIBE = 5
+    PROFILE = 6
 
 
 class Placement(IntEnum):

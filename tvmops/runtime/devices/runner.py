@@ -211,14 +211,20 @@ class _RunnerKernel(LoadedKernel):
         self._last_run = shape or (), (x, out)
         return np.frombuffer(self._device.persist(lambda: self._run(timeout)).data, out.dtype)
 
-    def time(self, repeats: int, timeout: float = 600) -> float:
+    def _measure(self, command: Command, repeats: int, timeout: float) -> Reply:
         def measure() -> Reply:
             self._load()
             if not self._has_buffers:
                 self._run(timeout)
-            return self._device.request(Command.TIME, timeout, self._address, [repeats])
+            return self._device.request(command, timeout, self._address, [repeats])
 
-        return self._device.persist(measure).value * 1e-9 / repeats
+        return self._device.persist(measure)
+
+    def time(self, repeats: int, timeout: float = 600) -> float:
+        return self._measure(Command.TIME, repeats, timeout).value * 1e-9 / repeats
+
+    def profile(self, repeats: int, timeout: float = 600) -> np.ndarray:
+        return np.frombuffer(self._measure(Command.PROFILE, repeats, timeout).data, "int64") * 1e-9 / repeats
 
     def close(self) -> None:
         loaded_in, self._loaded_in = self._loaded_in, None

@@ -1,6 +1,12 @@
 /* The driver functions of runtime.c, on OpenCL. A queue is a cl_command_queue, and memory a cl_mem. */
 #include "opencl_api.h"
 
+struct tvmops_driver {
+  cl_context context;
+  const tvmops_gpu_plan *bound; /* the shape whose kernels have their arguments */
+  cl_event last_run;            /* with an arena, which two runs must not use at once */
+};
+
 static cl_device_id tvmops_first_device(void) {
   static const uint64_t kinds[] = {CL_DEVICE_TYPE_GPU, CL_DEVICE_TYPE_ALL};
   cl_platform_id platforms[16];
@@ -38,26 +44,38 @@ TVMOPS_DRIVER int tvmops_driver_open(void **queue) {
   return status;
 }
 
-static int tvmops_driver_load(tvmops_gpu_handle *handle, const tvmops_gpu_launch *launch, void *queue,
-                              tvmops_code *code) {
-  cl_device_id device;
-  const char *source = launch->code;
-  if (!queue) return TVMOPS_BAD_ARGUMENT;
-  int32_t status = clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof handle->context, &handle->context, NULL);
-  if (!status) status = clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof device, &device, NULL);
-  if (!status) code->module = clCreateProgramWithSource(handle->context, 1, &source, &launch->code_bytes, &status);
-  if (status) return status;
-  if ((status = clBuildProgram(code->module, 1, &device, "-w", NULL, NULL)))
-    clGetProgramBuildInfo(code->module, device, CL_PROGRAM_BUILD_LOG, sizeof tvmops_log, tvmops_log, NULL);
-  else
-    code->function = clCreateKernel(code->module, launch->function, &status);
+static int tvmops_build(cl_context context, cl_device_id device, const tvmops_gpu_code *code, void **program) {
+  const char *source = code->text;
+  int32_t status;
+  *program = clCreateProgramWithSource(context, 1, &source, &code->bytes, &status);
+  if (!status && (status = clBuildProgram(*program, 1, &device, "-w", NULL, NULL)))
+    clGetProgramBuildInfo(*program, device, CL_PROGRAM_BUILD_LOG, sizeof tvmops_log, tvmops_log, NULL);
   return status;
 }
 
-static void tvmops_driver_unload(tvmops_gpu_handle *handle, tvmops_code *code) {
-  (void)handle;
-  if (code->function) clReleaseKernel(code->function);
-  if (code->module) clReleaseProgram(code->module);
+static int tvmops_driver_load(tvmops_gpu_handle *handle, void *queue) {
+  const tvmops_gpu_plan *plan = handle->device;
+  cl_context *context = &handle->driver->context;
+  cl_device_id device;
+  if (!queue) return TVMOPS_BAD_ARGUMENT;
+  int32_t status = clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof *context, context, NULL);
+  if (!status) status = clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof device, &device, NULL);
+  for (unsigned index = 0; !status && index < plan->code_count; index++)
+    status = tvmops_build(*context, device, &plan->codes[index], &handle->modules[index]);
+  for (unsigned index = 0; !status && index < plan->launch_count; index++) {
+    int code = plan->launches[index].code;
+    if (code != TVMOPS_COPY)
+      handle->functions[index] = clCreateKernel(handle->modules[code], plan->codes[code].function, &status);
+  }
+  return status;
+}
+
+static void tvmops_driver_unload(tvmops_gpu_handle *handle) {
+  if (handle->driver->last_run) clReleaseEvent(handle->driver->last_run);
+  for (unsigned index = 0; index < handle->device->launch_count; index++)
+    if (handle->functions[index]) clReleaseKernel(handle->functions[index]);
+  for (unsigned index = 0; index < handle->device->code_count; index++)
+    if (handle->modules[index]) clReleaseProgram(handle->modules[index]);
 }
 
 static int tvmops_upload_image(tvmops_gpu_handle *handle, const tvmops_gpu_buffer *table, const char *data, void **memory) {
@@ -72,7 +90,7 @@ static int tvmops_upload_image(tvmops_gpu_handle *handle, const tvmops_gpu_buffe
                          .image_width = table->blocks * piece / (4 * sizeof(float)),
                          .image_height = table->rows};
   int32_t status;
-  *memory = clCreateImage(handle->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, &shape, texels, &status);
+  *memory = clCreateImage(handle->driver->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, &format, &shape, texels, &status);
   free(texels);
   return status;
 }
@@ -80,13 +98,13 @@ static int tvmops_upload_image(tvmops_gpu_handle *handle, const tvmops_gpu_buffe
 static int tvmops_driver_upload(tvmops_gpu_handle *handle, const tvmops_gpu_buffer *table, char *data, void **memory) {
   if (table->rows) return tvmops_upload_image(handle, table, data, memory);
   int32_t status;
-  *memory = clCreateBuffer(handle->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, table->bytes, data, &status);
+  *memory = clCreateBuffer(handle->driver->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, table->bytes, data, &status);
   return status;
 }
 
 TVMOPS_DRIVER int tvmops_driver_allocate(tvmops_gpu_handle *handle, size_t bytes, void **memory) {
   int32_t status;
-  *memory = clCreateBuffer(handle->context, CL_MEM_READ_WRITE, bytes, NULL, &status);
+  *memory = clCreateBuffer(handle->driver->context, CL_MEM_READ_WRITE, bytes, NULL, &status);
   return status;
 }
 
@@ -114,44 +132,94 @@ static int tvmops_driver_check(const tvmops_layout *layout, char *const *tensors
   return TVMOPS_OK;
 }
 
-static int tvmops_enqueue(tvmops_gpu_handle *handle, unsigned index, void *queue, cl_event *event) {
+/* A kernel takes each tensor as a buffer and an offset. Sub-buffers would have to start at multiples of 128 bytes or
+ * more, and drivers need not keep overlapping ones coherent. A kernel keeps its arguments, so most are set once. */
+static int tvmops_set_arguments(tvmops_gpu_handle *handle, unsigned index, int only_ports) {
   const tvmops_gpu_launch *launch = &handle->device->launches[index];
-  size_t items = launch->groups * launch->items;
-  return clEnqueueNDRangeKernel(queue, handle->codes[index].function, 1, NULL, &items, &launch->items, 0, NULL, event);
-}
-
-static int tvmops_driver_launch(tvmops_gpu_handle *handle, void *queue) {
-  int32_t status = queue ? TVMOPS_OK : TVMOPS_BAD_ARGUMENT;
-  for (unsigned index = 0; !status && index < handle->device->launch_count; index++) {
-    const tvmops_gpu_launch *launch = &handle->device->launches[index];
-    for (unsigned place = 0; !status && place < launch->argument_count; place++) {
-      void **memory = &handle->memory[launch->arguments[place]];
-      status = clSetKernelArg(handle->codes[index].function, place, sizeof(cl_mem), memory);
-    }
-    if (!status) status = tvmops_enqueue(handle, index, queue, NULL);
-  }
-  return status;
-}
-
-/* Adds up the launches' own durations. They keep the arguments of the last run. */
-TVMOPS_DRIVER int tvmops_driver_time(tvmops_gpu_handle *handle, void *queue, int64_t repeats, int64_t *nanoseconds) {
-  cl_event events[64];
   int32_t status = TVMOPS_OK;
-  int64_t done = 0, each = handle->device->launch_count;
-  for (*nanoseconds = 0; !status && done < repeats * each;) {
-    int count = 0;
-    while (count < 64 && done < repeats * each &&
-           !(status = tvmops_enqueue(handle, (unsigned)(done % each), queue, &events[count])))
-      count++, done++;
-    if (!status) status = clFinish(queue);
-    for (int index = 0; index < count; index++) {
-      uint64_t start = 0, end = 0;
-      if (!status)
-        status = clGetEventProfilingInfo(events[index], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
-      if (!status) status = clGetEventProfilingInfo(events[index], CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
-      *nanoseconds += (int64_t)(end - start);
-      clReleaseEvent(events[index]);
-    }
+  for (unsigned number = 0, place = 0; !status && number < launch->argument_count; number++) {
+    const tvmops_gpu_buffer *buffer = &handle->device->buffers[launch->arguments[number]];
+    void **memory = &handle->memory[launch->arguments[number]];
+    uint32_t offset = (uint32_t)tvmops_offset_of(buffer);
+    if (!only_ports || buffer->region == TVMOPS_IN_PORT)
+      status = clSetKernelArg(handle->functions[index], place, sizeof(cl_mem), memory);
+    if (!status && !only_ports && !buffer->rows)
+      status = clSetKernelArg(handle->functions[index], place + 1, sizeof offset, &offset);
+    place += buffer->rows ? 1 : 2;
   }
   return status;
+}
+
+static int tvmops_enqueue(tvmops_gpu_handle *handle, unsigned index, void *queue, cl_event after, cl_event *event) {
+  const tvmops_gpu_launch *launch = &handle->device->launches[index];
+  const cl_event *waits = after ? &after : NULL;
+  size_t items = launch->groups * launch->items;
+  if (launch->code != TVMOPS_COPY)
+    return clEnqueueNDRangeKernel(queue, handle->functions[index], 1, NULL, &items, &launch->items, !!after, waits, event);
+  unsigned to = launch->arguments[0], from = launch->arguments[1];
+  return clEnqueueCopyBuffer(queue, handle->memory[from], handle->memory[to],
+                             tvmops_offset_of(&handle->device->buffers[from]),
+                             tvmops_offset_of(&handle->device->buffers[to]), launch->groups, !!after, waits, event);
+}
+
+static int tvmops_driver_run(tvmops_gpu_handle *handle, char *const *tensors, void *queue) {
+  (void)tensors;
+  const tvmops_gpu_plan *plan = handle->device;
+  struct tvmops_driver *driver = handle->driver;
+  uint64_t properties = 0;
+  if (!queue) return TVMOPS_BAD_ARGUMENT;
+  int32_t status = clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
+  for (unsigned index = plan->first; !status && index < plan->end; index++)
+    if (plan->launches[index].code != TVMOPS_COPY) status = tvmops_set_arguments(handle, index, driver->bound == plan);
+  if (!status) driver->bound = plan;
+  int needs_barriers = plan->end - plan->first > 1 && (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+  cl_event ended = NULL;
+  for (unsigned index = plan->first; !status && index < plan->end; index++) {
+    cl_event *event = handle->arena && index + 1 == plan->end ? &ended : NULL;
+    status = tvmops_enqueue(handle, index, queue, index == plan->first ? driver->last_run : NULL, event);
+    if (!status && needs_barriers) status = clEnqueueBarrierWithWaitList(queue, 0, NULL, NULL);
+  }
+  if (!ended) return status;
+  if (driver->last_run) clReleaseEvent(driver->last_run);
+  driver->last_run = ended;
+  /* Another queue may wait only for an event that has been submitted. */
+  return status ? status : clFlush(queue);
+}
+
+/* Adds to `ends[launch]` the time from the start of a run to that launch's end: for each launch, or only the last.
+ * The kernels keep the arguments of the last run. */
+static int tvmops_time_launches(tvmops_gpu_handle *handle, void *queue, int64_t repeats, int each, int64_t *ends) {
+  /* Several runs are enqueued at once, so that the device does not fall idle between them. */
+  const unsigned count = handle->device->end - handle->device->first, most = count > 32 ? 2 : 64 / count;
+  cl_event *events = calloc((size_t)most * count, sizeof *events);
+  int32_t status = events ? TVMOPS_OK : TVMOPS_OUT_OF_MEMORY;
+  for (; !status && repeats > 0; repeats -= most) {
+    unsigned slots = (unsigned)min_of(repeats, most) * count;
+    for (unsigned slot = 0; !status && slot < slots; slot++) {
+      cl_event *event = each || slot % count == 0 || slot % count == count - 1 ? &events[slot] : NULL;
+      status = tvmops_enqueue(handle, handle->device->first + slot % count, queue, NULL, event);
+    }
+    if (!status) status = clFinish(queue);
+    uint64_t start = 0, end = 0;
+    for (unsigned slot = 0; slot < slots; slot++) {
+      if (!events[slot]) continue;
+      if (!status && slot % count == 0)
+        status = clGetEventProfilingInfo(events[slot], CL_PROFILING_COMMAND_START, sizeof start, &start, NULL);
+      if (!status) status = clGetEventProfilingInfo(events[slot], CL_PROFILING_COMMAND_END, sizeof end, &end, NULL);
+      if (each || slot % count == count - 1) ends[each ? slot % count : 0] += (int64_t)(end - start);
+      clReleaseEvent(events[slot]), events[slot] = NULL;
+    }
+  }
+  free(events);
+  return status;
+}
+
+TVMOPS_DRIVER int tvmops_driver_time(tvmops_gpu_handle *handle, void *queue, int64_t repeats, int64_t *nanoseconds) {
+  *nanoseconds = 0;
+  return tvmops_time_launches(handle, queue, repeats, 0, nanoseconds);
+}
+
+/* For each launch, the nanoseconds that `repeats` runs take up to its end. `ends` starts as zeros. */
+TVMOPS_DRIVER int tvmops_driver_profile(tvmops_gpu_handle *handle, void *queue, int64_t repeats, int64_t *ends) {
+  return tvmops_time_launches(handle, queue, repeats, 1, ends);
 }

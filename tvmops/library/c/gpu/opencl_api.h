@@ -32,6 +32,8 @@ typedef struct {
 #define CL_DEVICE_NAME 0x102B
 #define CL_QUEUE_CONTEXT 0x1090
 #define CL_QUEUE_DEVICE 0x1091
+#define CL_QUEUE_PROPERTIES 0x1093
+#define CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE (1 << 0)
 #define CL_QUEUE_PROFILING_ENABLE (1 << 1)
 #define CL_MEM_READ_WRITE (1 << 0)
 #define CL_MEM_READ_ONLY (1 << 2)
@@ -65,6 +67,10 @@ int32_t clEnqueueWriteBuffer(cl_command_queue, cl_mem, uint32_t, size_t, size_t,
                              const cl_event *, cl_event *);
 int32_t clEnqueueReadBuffer(cl_command_queue, cl_mem, uint32_t, size_t, size_t, void *, uint32_t, const cl_event *,
                             cl_event *);
+int32_t clEnqueueCopyBuffer(cl_command_queue, cl_mem, cl_mem, size_t, size_t, size_t, uint32_t, const cl_event *,
+                            cl_event *);
+int32_t clEnqueueBarrierWithWaitList(cl_command_queue, uint32_t, const cl_event *, cl_event *);
+int32_t clFlush(cl_command_queue);
 int32_t clFinish(cl_command_queue);
 int32_t clGetEventProfilingInfo(cl_event, uint32_t, size_t, void *, size_t *);
 int32_t clReleaseEvent(cl_event);

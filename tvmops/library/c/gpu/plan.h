@@ -11,16 +11,26 @@ typedef struct {
 } tvmops_gpu_buffer;
 
 typedef struct {
-  const char *function, *code;
-  size_t code_bytes, groups, items, shared_bytes, overlaps;
+  const char *function, *text;
+  size_t bytes;
+} tvmops_gpu_code;
+
+/* One that has TVMOPS_COPY for its code copies `groups` bytes from its second argument to its first. */
+#define TVMOPS_COPY (-1)
+typedef struct {
+  int code;
+  size_t groups, items, shared_bytes, overlaps;
   unsigned argument_count;
   const unsigned *arguments; /* which of the plan's buffers */
 } tvmops_gpu_launch;
 
+/* The shapes of one network have the same tables, and each runs the launches from `first` up to `end`. */
 typedef struct tvmops_gpu_plan {
   const tvmops_gpu_buffer *buffers;
+  const tvmops_gpu_code *codes;
   const tvmops_gpu_launch *launches;
-  unsigned buffer_count, launch_count;
+  unsigned buffer_count, code_count, launch_count, first, end;
+  int is_network;
 } tvmops_gpu_plan;
 
 #endif

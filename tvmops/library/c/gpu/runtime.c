@@ -13,19 +13,29 @@ typedef struct {
 /* What the driver said of this thread's last failure, if anything. */
 static _Thread_local char tvmops_log[16 << 10];
 
-/* A launch's code, once the driver has loaded it. */
-typedef struct {
-  void *module, *function;
-} tvmops_code;
-
 typedef struct {
   tvmops_layout layout;
   const tvmops_gpu_plan *device;
-  void *context;
-  tvmops_code *codes; /* one for each launch */
-  void **memory;      /* one for each buffer. Those of ports are the last run's, and the caller's */
-  void **copies;      /* one for each port, of tensors in the host's memory */
+  struct tvmops_driver *driver;
+  void **modules;   /* one for each code */
+  void **functions; /* one for each launch */
+  void *arena;
+  void **memory; /* for each buffer, the allocation that holds it. Those of ports are the last run's */
+  void **copies; /* one for each port, of tensors in the host's memory */
 } tvmops_gpu_handle;
+
+static int tvmops_port_count(const tvmops_gpu_handle *handle) {
+  return handle->layout.plan->inputs + handle->layout.plan->outputs;
+}
+
+/* Weights and tables each have an allocation to themselves. */
+static int tvmops_is_uploaded(const tvmops_gpu_buffer *buffer) {
+  return buffer->region == TVMOPS_IN_DATA || buffer->region == TVMOPS_IN_PACKED;
+}
+
+static size_t tvmops_offset_of(const tvmops_gpu_buffer *buffer) {
+  return tvmops_is_uploaded(buffer) ? 0 : buffer->offset;
+}
 
 #ifdef TVMOPS_CUDA
 #include "cuda.c"
@@ -33,43 +43,48 @@ typedef struct {
 #include "opencl.c"
 #endif
 
-static int tvmops_port_count(const tvmops_gpu_handle *handle) {
-  return handle->layout.plan->inputs + handle->layout.plan->outputs;
-}
-
 TVMOPS_API const char *tvmops_gpu_log(void) { return tvmops_log; }
 
 /* A queue on the first GPU, or else on the first device. It lasts as long as the process. */
 TVMOPS_API int tvmops_gpu_open(void **queue) { return tvmops_driver_open(queue); }
 
+static void tvmops_free_copies(tvmops_gpu_handle *handle) {
+  for (int index = 0; handle->copies && index < tvmops_port_count(handle); index++)
+    if (handle->copies[index]) tvmops_driver_free(handle, handle->copies[index]), handle->copies[index] = NULL;
+}
+
 TVMOPS_API void tvmops_gpu_destroy(tvmops_gpu_handle *handle) {
   if (!handle) return;
-  for (unsigned index = 0; handle->codes && index < handle->device->launch_count; index++)
-    tvmops_driver_unload(handle, &handle->codes[index]);
-  for (unsigned index = 0; handle->memory && index < handle->device->buffer_count; index++)
-    if (handle->memory[index] && handle->device->buffers[index].region != TVMOPS_IN_PORT)
-      tvmops_driver_free(handle, handle->memory[index]);
-  for (int index = 0; handle->copies && index < tvmops_port_count(handle); index++)
-    if (handle->copies[index]) tvmops_driver_free(handle, handle->copies[index]);
-  free(handle->codes), free(handle->memory), free(handle->copies), free(handle);
+  if (handle->driver) {
+    tvmops_driver_unload(handle);
+    for (unsigned index = 0; index < handle->device->buffer_count; index++)
+      if (handle->memory[index] && tvmops_is_uploaded(&handle->device->buffers[index]))
+        tvmops_driver_free(handle, handle->memory[index]);
+    if (handle->arena) tvmops_driver_free(handle, handle->arena);
+    tvmops_free_copies(handle);
+  }
+  free(handle->driver), free(handle->modules), free(handle->functions), free(handle->memory), free(handle->copies);
+  free(handle);
 }
 
 static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const void *bias, void *queue) {
   const tvmops_gpu_plan *device = handle->device = handle->layout.plan->device;
-  handle->codes = calloc(device->launch_count, sizeof *handle->codes);
+  handle->modules = calloc(device->code_count, sizeof *handle->modules);
+  handle->functions = calloc(device->launch_count, sizeof *handle->functions);
   handle->memory = calloc(device->buffer_count, sizeof *handle->memory);
   handle->copies = calloc((size_t)tvmops_port_count(handle), sizeof *handle->copies);
   tvmops_block packed = tvmops_allocate(handle->layout.plan->packed_bytes);
-  int has_memory = handle->codes && handle->memory && handle->copies && packed.data;
-  int status = has_memory ? tvmops_pack(handle->layout.plan, packed.data, weights, bias) : TVMOPS_OUT_OF_MEMORY;
-  for (unsigned index = 0; !status && index < device->launch_count; index++)
-    status = tvmops_driver_load(handle, &device->launches[index], queue, &handle->codes[index]);
+  if (handle->modules && handle->functions && handle->memory && handle->copies && packed.data)
+    handle->driver = calloc(1, sizeof *handle->driver);
+  int status = handle->driver ? tvmops_pack(handle->layout.plan, packed.data, weights, bias) : TVMOPS_OUT_OF_MEMORY;
+  if (!status) status = tvmops_driver_load(handle, queue);
+  size_t arena_bytes = (size_t)handle->layout.extents.shared_bytes;
+  if (!status && arena_bytes) status = tvmops_driver_allocate(handle, arena_bytes, &handle->arena);
   for (unsigned index = 0; !status && index < device->buffer_count; index++) {
     const tvmops_gpu_buffer *buffer = &device->buffers[index];
     char *content = buffer->region == TVMOPS_IN_DATA ? (char *)buffer->data : packed.data;
-    if (buffer->region == TVMOPS_IN_SHARED)
-      status = tvmops_driver_allocate(handle, buffer->bytes, &handle->memory[index]);
-    else if (buffer->region != TVMOPS_IN_PORT)
+    if (buffer->region == TVMOPS_IN_SHARED) handle->memory[index] = handle->arena;
+    if (tvmops_is_uploaded(buffer))
       status = tvmops_driver_upload(handle, buffer, content + buffer->offset, &handle->memory[index]);
   }
   tvmops_free(packed);
@@ -87,21 +102,33 @@ TVMOPS_API int tvmops_gpu_create(const tvmops_plan *plan, tvmops_gpu_handle **re
   return status;
 }
 
+TVMOPS_API int tvmops_gpu_choose_shape(const tvmops_plan *plan, tvmops_gpu_handle *handle, int shape) {
+  if (!handle) return TVMOPS_BAD_ARGUMENT;
+  if (!(plan = tvmops_shape(plan, shape))) return TVMOPS_BAD_SHAPE;
+  if (plan != handle->layout.plan) tvmops_free_copies(handle);
+  handle->layout.plan = plan, handle->device = plan->device;
+  return TVMOPS_OK;
+}
+
+static int tvmops_has_tensors(const tvmops_gpu_handle *handle, char *const *tensors) {
+  for (int index = 0; handle && index < tvmops_port_count(handle); index++)
+    if (!tensors[index]) return 0;
+  return handle != NULL;
+}
+
 /* Enqueues one run and returns. `tensors` has the device's memory for the inputs, then for the outputs. */
 TVMOPS_API int tvmops_gpu_run(tvmops_gpu_handle *handle, char *const *tensors, void *queue) {
-  if (!handle) return TVMOPS_BAD_ARGUMENT;
-  for (int index = 0; index < tvmops_port_count(handle); index++)
-    if (!tensors[index]) return TVMOPS_BAD_ARGUMENT;
-  int status = tvmops_driver_check(&handle->layout, tensors);
+  int status = tvmops_has_tensors(handle, tensors) ? tvmops_driver_check(&handle->layout, tensors) : TVMOPS_BAD_ARGUMENT;
   if (status) return status;
   for (unsigned index = 0; index < handle->device->buffer_count; index++)
     if (handle->device->buffers[index].region == TVMOPS_IN_PORT)
       handle->memory[index] = tensors[handle->device->buffers[index].port];
-  return tvmops_driver_launch(handle, queue);
+  return tvmops_driver_run(handle, tensors, queue);
 }
 
 /* Runs on tensors in the host's memory, and waits. With `keeps_outputs`, what the kernels do not write is kept. */
 TVMOPS_API int tvmops_gpu_run_copied(tvmops_gpu_handle *handle, char *const *tensors, void *queue, int keeps_outputs) {
+  if (!tvmops_has_tensors(handle, tensors)) return TVMOPS_BAD_ARGUMENT;
   void **copies = handle->copies;
   int status = TVMOPS_OK, inputs = handle->layout.plan->inputs, count = tvmops_port_count(handle);
   for (int index = 0; !status && index < count; index++) {

@@ -84,6 +84,14 @@ static void time_runs(tvmops_gpu_handle *handle, int64_t repeats) {
   reply(status, max_of(nanoseconds, 1), NULL, 0);
 }
 
+static void profile(tvmops_gpu_handle *handle, int64_t repeats) {
+  size_t count = handle->device->end - handle->device->first;
+  int64_t *ends = calloc(count, sizeof *ends);
+  int status = ends ? checked(tvmops_driver_profile(handle, queue, repeats, ends)) : TVMOPS_OUT_OF_MEMORY;
+  reply(status, 0, ends, status ? 0 : count * sizeof *ends);
+  free(ends);
+}
+
 /* Answers with nothing if there is no device. */
 static void describe(void) {
   tvmops_description description = {0};
@@ -97,6 +105,7 @@ static void answer(const Request *request, const Buffer *parts) {
     case LOAD: load(request, parts); break;
     case RUN: run(loaded, parts); break;
     case TIME: time_runs(loaded->handle, request->arguments[0]); break;
+    case PROFILE: profile(loaded->handle, request->arguments[0]); break;
     case UNLOAD: unload(loaded), reply(TVMOPS_OK, 0, NULL, 0); break;
     default: _exit(1);
   }

@@ -9,7 +9,7 @@
 #include <sys/time.h>
 #include <sys/wait.h>
 
-enum { READ_FILE, LOAD, RUN, TIME, UNLOAD, DESCRIBE };
+enum { READ_FILE, LOAD, RUN, TIME, UNLOAD, DESCRIBE, PROFILE };
 enum { CRASHED = -1, FAILED = -2, FAULT = -3 }; /* beside the runtime's status codes */
 enum { PLAIN, GUARD_AFTER, GUARD_BEFORE };
 enum { PARTS = 3 };
