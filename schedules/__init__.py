@@ -23,7 +23,7 @@ from tvmops.schedules.generic.cpu.space import GenericCpuSpace
 from tvmops.schedules.generic.gpu.space import GenericGpuSpace
 from tvmops.schedules.gpu.depthwise.space import DepthwiseSpace
 from tvmops.schedules.gpu.gather.space import GatherSpace
-from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace
+from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace, WarpgroupSpace
 from tvmops.schedules.gpu.reduce.space import ReduceSpace
 from tvmops.schedules.gpu.tiled.space import TiledSpace
 from tvmops.schedules.phases.space import PhasedSpace, phased_spaces
@@ -62,6 +62,7 @@ _SPACES: list[type[Space]] = [
     TiledSpace,
     GemmSpace,
     TensorSpace,
+    WarpgroupSpace,
     DepthwiseSpace,
     ReduceSpace,
     GatherSpace,

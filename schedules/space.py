@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Knobs = dict[str, int]
 # These algorithms and knobs are unproven on hardware. So they are never a default, nor taken from a record of a device
 # known to differ.
-TUNER_ONLY = frozenset({"tensor", "splits"})
+TUNER_ONLY = frozenset({"tensor", "warpgroup", "splits"})
 
 
 class Work(NamedTuple):

@@ -36,8 +36,8 @@ static struct {
 static ucontext_t scheduler, fibres[1024];
 static enum Wait { WARP, BLOCK, END } waits[1024];
 static void (*body)();
-enum { POISON = 0x7f, SHARED_BYTES = 100 << 10 };
-static uint4 shared_memory[SHARED_BYTES / sizeof(uint4)];
+enum { POISON = 0x7f, SHARED_BYTES = 228 << 10 };
+alignas(1024) static uint4 shared_memory[SHARED_BYTES / sizeof(uint4)];
 
 static void wait_for(Wait wait) {
   waits[threadIdx.x] = wait;
@@ -76,6 +76,25 @@ void tensor_product(Total *even, Total *odd, const int *a, const int *b) {
   }
   wait_for(WARP);
 }
+
+// wgmma's m64nNk16 (f16) and m64nNk32 (s8). The 128-byte swizzle flips bits 4 to 6 of an address by bits 7 to 9.
+template <int pixels, int pitch, class Total>
+void warpgroup_product(Total *totals, const int *a, const int *b, int word) {
+  auto swizzled = [](const int *place) { return *(const int *)((uintptr_t)place ^ ((uintptr_t)place >> 3 & 0x70)); };
+  int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  for (int pixel = 0; pixel < pixels; pixel++)
+    for (int half = 0; half < 2; half++)
+      for (int k = word; k < word + 8; k++)
+        totals[pixel * pitch + half] = add_dot(totals[pixel * pitch + half], swizzled(a + (row + 8 * half) * 32 + k),
+                                               swizzled(b + (pixel / 2 * 8 + column + pixel % 2) * 32 + k));
+}
+
+static void await_previous_kernel() {}
+static void show_copies_to_warpgroups() {}
+static void begin_products() {}
+static void commit_products() {}
+template <int>
+void await_products(void *) {}
 
 // An asynchronous copy spoils its destination at once, and arrives as late as it may.
 static struct Copies {

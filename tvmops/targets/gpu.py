@@ -37,6 +37,11 @@ class Gpu:
         """Whether it has programmatic dependent launch."""
         return self.sm >= 90
 
+    @property
+    def has_warpgroups(self) -> bool:
+        """Whether it has `wgmma`, which only Hopper does."""
+        return self.sm == 90
+
 
 class Description(NamedTuple):
     """What a driver says of its device."""

@@ -27,8 +27,10 @@ def compile_cubin(source: str, sm: int) -> Cubin:
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
+        # Hopper's own instructions need the suffix, which ties the code to 9.0. No other 9.x exists.
+        architecture = b"--gpu-architecture=sm_%d%s" % (sm, b"a" * (sm == 90))
         # Its cache would start the GPU's driver in every compile worker.
-        options = [b"--no-cache", b"--gpu-architecture=sm_%d" % sm, b"--ptxas-options=-v", b"--disable-warnings"]
+        options = [b"--no-cache", architecture, b"--ptxas-options=-v", b"--disable-warnings"]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tvmops.definition.primitives import Expr
 from tvmops.ops.geometry import unravel
 from tvmops.schedules.gpu.convolution_space import VECTOR_WORDS
+from tvmops.schedules.gpu.gemm.space import WarpgroupSpace
 from tvmops.schedules.gpu.gemm.staging import Staged
 from tvmops.schedules.gpu.stage import GpuStage, copied
 from tvmops.schedules.gpu.sums import Sums
@@ -87,3 +88,45 @@ class TensorProducts:
                     stage.address(weights, vector, 0),
                     stage.address(inputs, pair, 2 * half),
                 )
+
+
+class WarpgroupProducts:
+    """Four warps multiply 64 channels by all their pixels over 8 words with one `wgmma`. A part is 32 words.
+
+    Each warp receives the sums of 16 channels, laid out as those of `mma` and repeated for every 8 pixels.
+    """
+
+    def __init__(self, stage: GpuStage, space: WarpgroupSpace, knobs: Knobs) -> None:
+        self._stage, self._space, self._knobs = stage, space, knobs
+        groups = knobs.get("splits", 1), knobs["pixel_items"] // 4, knobs["channel_items"] // 32
+        self.split, pixel_group, self._channel_group, row, self._column = map(
+            stage.let, unravel(stage.item, *groups, 32, 4)
+        )
+        self.item = stage.let(self._channel_group * 32 + row)
+        self._first_row = stage.let(pixel_group * knobs["pixels"] * 4)
+
+    def staged_row(self, row: Expr) -> Expr:
+        return self._first_row + row // 2 * 8 + self._column * 2 + row % 2
+
+    def _matrix(self, word: Expr, vector: Expr, group: Expr) -> Expr:
+        """Where the part of a warpgroup's 64 channels starts."""
+        part, knobs = self._space.part, self._knobs
+        return ((word // part * knobs["vectors"] + vector) * (knobs["channel_items"] // 32) + group) * 64 * part
+
+    def weight_order(self, word: Expr, vector: Expr, slot: Expr) -> Expr:
+        group, warp, row, lane = unravel(slot, 0, 4, 8, 2)
+        return self._matrix(word, vector, group) + self._space.swizzled(
+            warp * 16 + lane * 8 + row, word % self._space.part
+        )
+
+    def add(self, sums: Sums, staged: Staged, first: Expr) -> None:
+        stage, part, pixels, vectors = self._stage, self._space.part, self._knobs["pixels"], self._knobs["vectors"]
+        inputs = first * self._space.sides(self._knobs)[0] + self._first_row * part
+        with stage.unrolled(part // 8) as product, stage.unrolled(vectors) as vector:
+            stage.call(
+                f"warpgroup_product<{pixels}, {2 * vectors}>",
+                stage.address(sums.totals, 0, vector, 0),
+                stage.address(staged.weights, staged.buffer, self._matrix(first, vector, self._channel_group)),
+                stage.address(staged.operands, staged.buffer, inputs),
+                product * 8,
+            )

@@ -28,6 +28,7 @@ class GemmSpace(DenseSpace):
 
     algorithm, version = "gemm", 2
     part = VECTOR_WORDS  # words that a split multiplies at once
+    multiplies_asynchronously = False
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:
@@ -98,6 +99,10 @@ class GemmSpace(DenseSpace):
         """Words that a work item fetches for one step."""
         return ceil_div(sum(self.sides(knobs)) * knobs["chunk"], self.items(knobs))
 
+    def fragments(self, knobs: Knobs) -> int:
+        """Registers for the factors of a work item's products."""
+        return 2 * (knobs["pixels"] + knobs["vectors"] * knobs["lanes"])
+
     def grid(self, knobs: Knobs) -> Grid:
         pixels, width, items = knobs["pixels"], knobs["vectors"] * knobs["lanes"], self.items(knobs)
         (rows, columns), run = self.sides(knobs), self.run(knobs)
@@ -109,7 +114,7 @@ class GemmSpace(DenseSpace):
         partial = 4 * items * pixels * width * ("splits" in knobs)
         # Only CUDA can put one array in the place of another.
         local = max(staged, partial) if self.gpu.api == "cuda" else staged + partial
-        return Grid(self.groups_for(knobs), items, pixels * width + 2 * (pixels + width) + held, local)
+        return Grid(self.groups_for(knobs), items, pixels * width + self.fragments(knobs) + held, local)
 
     def products(self, knobs: Knobs) -> tuple[float, float]:
         """Instructions and lines of local memory for one word of the reduction."""
@@ -172,3 +177,43 @@ class TensorSpace(GemmSpace):
     def products(self, knobs: Knobs) -> tuple[float, float]:
         loads = (knobs["pixels"] / 2 + 2 * knobs["vectors"]) / self.part
         return knobs["pixels"] * knobs["vectors"] * 3 / 8 + loads, 4 * loads
+
+
+class WarpgroupSpace(TensorSpace):
+    """The implicit GEMM with Hopper's `wgmma`. A warpgroup of 32 × 4 work items multiplies 64 channels by all its
+    pixels at once, straight from shared memory and in the background."""
+
+    algorithm, version = "warpgroup", 1
+    part = 32
+    multiplies_asynchronously = True
+
+    @classmethod
+    def applies(cls, op: Operator, target: Target) -> bool:
+        return target.gpu.has_warpgroups and super().applies(op, target)
+
+    def tiles(self) -> Iterator[Knobs]:
+        names = ("pixels", "vectors", "pixel_items", "channel_items")
+        for values in itertools.product((4, 8, 16, 28, 32, 56, 64), (1, 2, 4), (4, 8), (32, 64, 128)):
+            knobs = dict(zip(names, values, strict=True)) | {"lanes": 2}
+            rows, columns = self.sides(knobs)
+            if rows < 2 * self.pixels and columns < 2 * self.op.group_outputs and self.items(knobs) <= 512:
+                yield knobs
+
+    def candidates(self) -> Iterator[Knobs]:
+        return (knobs for knobs in super().candidates() if "stages" in knobs)
+
+    def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
+        return word // self.part * self.sides(knobs)[0] * self.part + self.swizzled(row, word % self.part)
+
+    def operand_words(self, knobs: Knobs) -> int:
+        return self.sides(knobs)[0] * knobs["chunk"]
+
+    def swizzled(self, row: Extent, word: Extent) -> Extent:
+        """PTX's 128-byte swizzle, which moves the vectors of a row by its place among eight."""
+        return row * self.part + (word // VECTOR_WORDS ^ row % 8) * VECTOR_WORDS + word % VECTOR_WORDS
+
+    def fragments(self, knobs: Knobs) -> int:
+        return 0
+
+    def products(self, knobs: Knobs) -> tuple[float, float]:
+        return knobs["pixels"] * knobs["vectors"] / 4, knobs["vectors"] * (knobs["pixels"] + 16) / 32

@@ -15,15 +15,18 @@ from tvmops.definition.primitives import Expr, TeTensor, one_of
 from tvmops.ops.geometry import ceil_div, minimum, unravel
 from tvmops.schedules.gpu.convolution_space import VECTOR_WORDS
 from tvmops.schedules.gpu.gemm.space import GemmSpace
-from tvmops.schedules.gpu.stage import GpuStage, all_of, below, copied
+from tvmops.schedules.gpu.stage import GpuStage, all_of, below, copied, elements
 from tvmops.schedules.gpu.sums import Sums
 from tvmops.schedules.gpu.windows import Place
 from tvmops.schedules.space import Knobs
 
 
 class Staged(NamedTuple):
-    """Reads one step from local memory."""
+    """One step in local memory."""
 
+    operands: TeTensor
+    weights: TeTensor
+    buffer: Expr  # their first index
     operand: Callable[[Expr, Expr, Expr], Expr]  # of a row, the first word of a part, and a word in that part
     weight: Callable[[Expr], Expr]  # of an offset, in the order in which the step's weights are packed
 
@@ -86,6 +89,9 @@ class Staging:
 
     def _staged(self, buffer: Expr) -> Staged:
         return Staged(
+            self._operands,
+            self._weights,
+            buffer,
             lambda row, first, word: self._operands[buffer, self._space.operand_place(self._knobs, row, first) + word],
             lambda offset: self._weights[buffer, offset],
         )
@@ -165,7 +171,7 @@ class Staging:
     def _asynchronously(self) -> Iterator[Staged]:
         """Each step's copies are a group, and so is each step past the end, to keep the count of pending ones."""
         stage, stages = self._stage, self._knobs["stages"]
-        ahead = min(stages - 1, self._steps)
+        ahead, in_background = min(stages - 1, self._steps), self._space.multiplies_asynchronously
         for step in range(ahead):
             self._copy_weights(step)
         stage.await_input()
@@ -173,15 +179,30 @@ class Staging:
             self._copy_inputs(step)
             stage.call("commit_copies")
         with stage.loop(self._steps) as step:
+
+            def copy_ahead() -> None:
+                if self._steps > ahead:
+                    with stage.when(step < self._steps - ahead):
+                        self._copy_inputs(step + ahead)
+                        self._copy_weights(step + ahead)
+                stage.call("commit_copies")
+
             stage.call(f"await_copies<{ahead - 1}>")
+            if in_background:
+                stage.call("show_copies_to_warpgroups")
             # Past this barrier, everyone's copies for this step have arrived, and the last step's buffer is free.
             stage.barrier()
-            if self._steps > ahead:
-                with stage.when(step < self._steps - ahead):
-                    self._copy_inputs(step + ahead)
-                    self._copy_weights(step + ahead)
-            stage.call("commit_copies")
-            yield self._staged(stage.let(step % stages))
+            staged = self._staged(stage.let(step % stages))
+            if in_background:
+                stage.call("begin_products")
+                yield staged
+                stage.call("commit_products")
+                copy_ahead()
+                totals = self._sums.totals
+                stage.call(f"await_products<{elements(totals)}>", stage.address(totals, 0, 0, 0))
+            else:
+                copy_ahead()
+                yield staged
 
     def _copy_weights(self, step: Expr) -> None:
         stage, runs = self._stage, self._weight_runs

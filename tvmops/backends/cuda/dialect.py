@@ -11,6 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
+from tvmops.backends.cuda import warpgroups
 from tvmops.backends.gpu.rewrites import lower_primitives
 from tvmops.definition.primitives import MEANINGS, Expr, bits_of, dtype_of, with_named
 from tvmops.ops.geometry import round_up
@@ -160,7 +161,8 @@ def finish(source: str, stage: GpuStage) -> str:
         ),
         source,
     )
-    return Path(__file__).with_name("preamble.h").read_text("utf-8") + source[source.index('extern "C"') :]
+    preamble = Path(__file__).with_name("preamble.h").read_text("utf-8") + warpgroups.definitions(source)
+    return preamble + source[source.index('extern "C"') :]
 
 
 def binary(source: str, gpu: Gpu) -> bytes:

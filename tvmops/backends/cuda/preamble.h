@@ -128,7 +128,33 @@ __device__ __forceinline__ void await_previous_kernel() {
 }
 #endif
 
-extern __shared__ uint4 shared_memory[];
+/* What surrounds the products of warpgroups.py. */
+#if __CUDA_ARCH__ == 900
+/* From `word` on, of rows of 32 words in shared memory. Eight rows take 1,024 bytes, under the 128-byte swizzle. */
+__device__ __forceinline__ uint64_t matrix_descriptor(const int *rows, int word) {
+  uint start = (uint)__cvta_generic_to_shared(rows) / 16 % (1 << 14) + word / 4, swizzle = 1 << 30;
+  uint64_t descriptor;
+  asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(start + (1 << 16)), "r"(swizzle + 1024 / 16));
+  return descriptor;
+}
+
+__device__ __forceinline__ void show_copies_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/* The compiler must not read a sum any earlier. */
+__device__ __forceinline__ void arrives_here(float &total) { asm volatile("" : "+f"(total)::"memory"); }
+__device__ __forceinline__ void arrives_here(uint &total) { asm volatile("" : "+r"(total)::"memory"); }
+
+template <int count, class Total>
+__device__ __forceinline__ void await_products(Total *totals) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+  for (int index = 0; index < count; index++) arrives_here(totals[index]);
+}
+#endif
+
+extern __shared__ __align__(1024) uint4 shared_memory[];
 #endif
 
 __device__ __forceinline__ bool both(bool a, bool b) { return a & b; }
