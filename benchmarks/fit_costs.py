@@ -1,4 +1,4 @@
-"""Refits a CPU cost table to the trials in tuning logs, by least squares on the logarithm of their times.
+"""Refits a cost table to the trials in tuning logs, by least squares on the logarithm of their times.
 
     python benchmarks/fit_costs.py avx512 tuning_logs/znver5.jsonl --write
     python benchmarks/fit_costs.py dotprod --simulate cortex-a76 --write    # to estimates, for a core not at hand
@@ -23,7 +23,7 @@ from simulation.trials import simulated_trials
 from tvmops import schedules
 from tvmops.ops import Operator
 from tvmops.records.log import Log
-from tvmops.schedules.cpu.costs import FOLDER, cost_table
+from tvmops.schedules.costs import FOLDER, cost_table
 from tvmops.targets import Target, get_target
 
 # How strongly a price stays where it was. It decides those that no trial tells apart.
@@ -50,7 +50,7 @@ def logged_trials(logs: Sequence[Path], family: str) -> Iterator[Trial]:
     for record in (record for path in logs for record in Log(path).records()):
         target = get_target(record.target)
         is_usable = record.kind == "trial" and record.is_current and record.threads == 1
-        if is_usable and not target.api and target.core.family == family:
+        if is_usable and (target.api or target.core.family) == family:
             yield Trial(record.op, target, record.device, record.config, record.relative)
 
 

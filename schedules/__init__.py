@@ -27,11 +27,10 @@ from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace, WarpgroupSpa
 from tvmops.schedules.gpu.reduce.space import ReduceSpace
 from tvmops.schedules.gpu.tiled.space import TiledSpace
 from tvmops.schedules.phases.space import PhasedSpace, phased_spaces
-from tvmops.schedules.space import TUNER_ONLY, Space
+from tvmops.schedules.space import Space
 from tvmops.targets import Target, get_target
 
 __all__ = [
-    "TUNER_ONLY",
     "Config",
     "check_config",
     "configs",
@@ -117,9 +116,9 @@ def random_config(op: Operator, target: Target, rng: random.Random) -> Config:
 
 @lru_cache(maxsize=1024)
 def default_config(op: Operator, target: Target, threads: int) -> Config:
-    trusted = [space for space in _spaces(op, target).values() if space.algorithm not in TUNER_ONLY]
-    fast = [space for space in trusted if not space.is_fallback]
-    guesses = ((space, space.best_guess(threads)) for space in fast or trusted)
+    spaces = list(_spaces(op, target).values())
+    fast = [space for space in spaces if not space.is_fallback]
+    guesses = ((space, space.best_guess(threads)) for space in fast or spaces)
     space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
     return Config(space.algorithm, **knobs)
 

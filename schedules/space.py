@@ -14,9 +14,6 @@ if TYPE_CHECKING:
     from tvmops.schedules.tile.program import Program
 
 Knobs = dict[str, int]
-# These algorithms and knobs are unproven on hardware. So they are never a default, nor taken from a record of a device
-# known to differ.
-TUNER_ONLY = frozenset({"tensor", "warpgroup", "splits"})
 
 
 class Work(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tvmops.ops import ImageOperator
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.cpu.costs import cost_table
+from tvmops.schedules.costs import cost_table
 from tvmops.schedules.cpu.facts import needs_transpose
 from tvmops.schedules.space import Knobs, Space, Work
 from tvmops.schedules.tile.tiling import Blocks, Tiles

@@ -3,17 +3,21 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from tvmops.ops import Operator
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.space import TUNER_ONLY, Knobs, Space, Work
+from tvmops.schedules.costs import cost_table
+from tvmops.schedules.space import Knobs, Space, Work
 from tvmops.targets import Target
 
 LINE_BYTES = 128
 # Registers for addresses and counters, beside a work item's data.
 _BOOKKEEPING = 32
-_MOST_RESIDENT_GROUPS = 16
+_MOST_RESIDENT_GROUPS = 32
+# Of local memory, for each work-group.
+_RESERVED_BYTES = 1024
 
 
 class Grid(NamedTuple):
@@ -26,18 +30,23 @@ class Grid(NamedTuple):
 
 
 class Effort(NamedTuple):
-    instructions: float  # of a work item
-    lines: float  # cache lines that a warp's loads and stores touch
+    instructions: float  # of a work item, beside its products
+    lines: float  # cache lines that a warp's loads touch
     traffic: float  # bytes that a work-group brings into its unit
     waits: float  # global loads of a work item that cannot overlap
+    products: float = 0  # instructions of a work item
+    stores: float = 0  # cache lines that a warp's stores touch
+    local_lines: float = 0  # lines of local memory that a warp touches
+    barriers: float = 0
 
 
 class GpuSpace(Space):
     runs_on_gpus = True
 
-    @property
+    @cached_property
     def prices(self) -> Mapping[str, float]:
-        return {"issue": 1, "lines": 1, "traffic": 1 / 48, "latency": 1}
+        tables = cost_table(self.gpu.api)
+        return tables.get(self.algorithm) or tables["unfitted"]
 
     def __init__(self, op: Operator, target: Target) -> None:
         super().__init__(op, target)
@@ -67,23 +76,41 @@ class GpuSpace(Space):
         return fits and launch.registers <= gpu.registers and (not gpu.sm or group_registers <= gpu.unit_registers)
 
     def best_guess(self, threads: int) -> Knobs:
-        plain = list(filter(TUNER_ONLY.isdisjoint, self))
-        # Drivers lower the limit on a work-group for kernels with many registers, and the default must always launch.
-        safe = [knobs for knobs in plain if self.grid(knobs).items <= self.gpu.usual_items]
-        return min(safe or plain, key=lambda knobs: self.estimate(knobs, threads))
+        # OpenCL drivers lower the limit on a work-group for kernels with many registers, and the default must launch.
+        safe = [knobs for knobs in self.groups[0] if self.gpu.sm or self.grid(knobs).items <= self.gpu.usual_items]
+        return min(safe or self.groups[0], key=lambda knobs: self.estimate(knobs, threads))
+
+    def _resident_groups(self, launch: Grid) -> int:
+        """Those that one unit can run at once."""
+        gpu, warps = self.gpu, ceil_div(launch.items, self.gpu.warp)
+        by_registers = gpu.unit_registers // (warps * gpu.warp * (launch.registers + _BOOKKEEPING))
+        by_memory = gpu.unit_local_bytes // (launch.local_bytes + _RESERVED_BYTES)
+        return max(min(by_registers, by_memory, _MOST_RESIDENT_GROUPS), 1)
 
     def work(self, knobs: Knobs) -> Work:
         gpu, launch, effort = self.gpu, self.grid(knobs), self.effort(knobs)
         turns, warps = ceil_div(launch.groups, gpu.units), ceil_div(launch.items, gpu.warp)
-        by_registers = gpu.unit_registers // (warps * gpu.warp * (launch.registers + _BOOKKEEPING))
-        by_memory = 2 * gpu.local_bytes // max(launch.local_bytes, 1)
-        waves = ceil_div(turns, max(min(by_registers, by_memory, _MOST_RESIDENT_GROUPS), 1))
+        resident = self._resident_groups(launch)
+        # However many run at once, a wave lasts at least as long as one work item.
+        waves = ceil_div(turns, resident) if gpu.latency else 0
+        slots, accesses = ceil_div(turns * warps, gpu.issue_rate), turns * warps / (2 if gpu.warp == 1 else 1)
         amounts = {
-            "issue": turns * warps * effort.instructions / gpu.issue_rate,
-            "lines": turns * warps * effort.lines / (2 if gpu.warp == 1 else 1),
+            "products": slots * effort.products,
+            "issue": slots * effort.instructions,
+            "lines": accesses * effort.lines,
+            "stores": accesses * effort.stores,
+            "local": accesses * effort.local_lines * gpu.local_cost,
             "traffic": turns * effort.traffic,
-            # However many run at once, a wave lasts at least as long as one work item.
-            "latency": waves * (effort.waits * gpu.latency + effort.instructions) if gpu.latency else 0,
+            "total_traffic": launch.groups / gpu.units * effort.traffic,
+            "memory": self.traffic / gpu.units,
+            "waits": waves * effort.waits * gpu.latency,
+            "serial_products": waves * effort.products,
+            "serial_issue": waves * effort.instructions,
+            "barriers": waves * effort.barriers,
+            "waves": waves,
+            "groups": turns,
+            "launch": 1,
+            "unhidden": gpu.overlaps_launches and 2 * turns > resident,
         }
         return Work(amounts, launch.groups)
 

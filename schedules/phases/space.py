@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tvmops.ops import Conv2d, ConvTranspose2d, Operator
 from tvmops.schedules.phases.parts import Part, parts_of
-from tvmops.schedules.space import TUNER_ONLY, Knobs, Space, Work
+from tvmops.schedules.space import Knobs, Space, Work
 from tvmops.targets import Target
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # Each part is compiled. Past these, the generic schedule takes the operator.
 _MOST_PARTS, _LARGEST_STRIDE = 16, 64
 # Winograd has its own bound on errors, which a config of another name would hide.
-_NEVER_GUESSED = ("winograd", *TUNER_ONLY)
+_NEVER_GUESSED = "winograd"
 
 SpacesOf = Callable[[Operator, Target], Mapping[str, Space]]
 
@@ -83,7 +83,7 @@ class PhasedSpace(Space):
         spaces = self._spaces_of(program.op, self.target)
         if (space := spaces.get(self.algorithm)) is None or knobs not in space:
             threads = min(self.lead.work(knobs).tasks, 8)
-            plain = (each for name, each in spaces.items() if not each.is_fallback and name not in _NEVER_GUESSED)
+            plain = (each for name, each in spaces.items() if not each.is_fallback and name != _NEVER_GUESSED)
             guesses = ((each, each.best_guess(threads)) for each in plain)
             space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
         space.build(program, knobs)

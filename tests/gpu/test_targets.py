@@ -5,7 +5,6 @@ import pytest
 
 import tvmops
 from tvmops import DeviceError, InputError, schedules
-from tvmops.records import Log, Record, choose
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
 from tvmops.targets.gpu import Description
@@ -63,21 +62,13 @@ def test_listing_configs_needs_no_tvm():
     assert "tvm" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
-def test_only_the_tuner_chooses_tensor_cores(tmp_path):
-    default, tensor = tvmops.configs(HALF, "cuda:sm_90")[:2]
-    assert (default.algorithm, tensor.algorithm) == ("gemm", "tensor")
-    log = Log(tmp_path / "log")
-    log.append(Record("winner", HALF.tuning_form(), "cuda:sm_90", 1, "H100", tensor, schedules.version("tensor"), 1, 2))
-    assert choose(HALF, "cuda:sm_90", 4, log.path, "H100").config == tensor
-    assert choose(HALF, "cuda:sm_90", 4, log.path, "H200").config == default
+@pytest.mark.parametrize(("sm", "algorithm"), [(61, "gemm"), (75, "tensor"), (87, "tensor"), (90, "warpgroup")])
+def test_the_default_uses_the_tensor_cores_that_a_gpu_has(sm, algorithm):
+    assert tvmops.configs(HALF, f"cuda:sm_{sm}")[0].algorithm == algorithm
 
 
-def test_only_the_tuner_splits_sums(tmp_path):
-    op = tvmops.Conv2d((1, 7, 7, 512), out_channels=512, kernel=3, padding=1)
-    default, *others = tvmops.configs(op, "cuda:sm_90")
-    split = next(config for config in others if "splits" in dict(config.knobs))
-    assert "splits" not in dict(default.knobs)
-    log = Log(tmp_path / "log")
-    log.append(Record("winner", op.tuning_form(), "cuda:sm_90", 1, "H100", split, schedules.version("gemm"), 1, 2))
-    assert choose(op, "cuda:sm_90", 4, log.path, "H100").config == split
-    assert choose(op, "cuda:sm_90", 4, log.path, "H200").config == default
+@pytest.mark.parametrize("target", ["cuda:sm_90", "opencl:gpu"])
+def test_the_default_splits_only_deep_sums_with_few_outputs(target):
+    deep = tvmops.Conv2d((1, 7, 7, 512), out_channels=512, kernel=3, padding=1)
+    assert tvmops.configs(deep, target)[0]["splits"] > 1
+    assert "splits" not in dict(tvmops.configs(deep.replace(input_shape=(32, 56, 56, 512)), target)[0].knobs)

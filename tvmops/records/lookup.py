@@ -46,12 +46,7 @@ def tuned_choice(
     form = op.tuning_form()
     model = device_model or targets.local_model(target)
     threads = target.threads(threads)
-    winners = [
-        winner
-        for winner in _winners(form, target, log)
-        if model in (winner.record.device, "")
-        or schedules.TUNER_ONLY.isdisjoint([winner.record.config.algorithm, *dict(winner.record.config.knobs)])
-    ]
+    winners = list(_winners(form, target, log))
     winners.sort(key=lambda winner: (winner.record.threads != threads, winner.record.device != model))
     complaints, choice = [], None
     for record, source in winners:

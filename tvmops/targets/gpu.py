@@ -22,8 +22,9 @@ class Gpu:
     units: int = 4
     warp: int = 16  # work items that run in step
     alu_lanes: int = 1  # elements of a work item's vector that one instruction covers
-    issue_rate: float = 2  # warp instructions a cycle, in one unit
+    issue_rate: int = 2  # warp instructions a cycle, in one unit
     unit_registers: int = 32 << 10
+    unit_local_bytes: int = 64 << 10
     latency: int = 200  # cycles of a global load
     local_cost: float = 1.5  # of reading local memory, as a share of a cached global load
 

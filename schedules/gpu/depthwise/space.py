@@ -16,6 +16,8 @@ from tvmops.targets import Target
 _UNROLLED_TAPS = 7
 # So many taps leave most of a CUDA thread's registers free.
 _SMALL_WINDOW = 9
+# Of a tile with several rows. Each takes registers for its address and its test.
+_MOST_INPUTS = 64
 # Every OpenCL 1.2 device with images takes this width and height.
 _IMAGE_SIDE = 2048
 
@@ -57,6 +59,8 @@ class DepthwiseSpace(ConvolutionSpace):
         for lanes, pixels in itertools.product(widths, up_to(op.output.width, (1, 2, 3, 4, 7, 8))):
             strip = {"pixels": pixels, "lanes": lanes}
             for tile in (strip, *(strip | {"rows": rows} for rows in heights)):
+                if "rows" in tile and self._unrolled(tile)[1] > _MOST_INPUTS:
+                    break
                 shapes = self.work_groups(min(ceil_div(op.filters, lanes), 32), self.tiles(tile))
                 for (across, along), image in itertools.product(shapes, range(1 + (has_images and lanes % 4 == 0))):
                     yield tile | {"image": image, "channel_items": across, "pixel_items": along}
@@ -91,10 +95,14 @@ class DepthwiseSpace(ConvolutionSpace):
         # Three lanes take the registers and the load of four.
         load *= 2 if lanes == 3 else 1
         converted = inputs * (2 + (op.dtype != "float32") * self.operations(lanes))
+        # NVIDIA's assembler takes a guarded word of narrow elements apart, and puts it together again.
+        converted += 4 * inputs * (self.gpu.api == "cuda" and lanes > 1 and lanes * self.itemsize <= 4)
         return Effort(
-            instructions + steps * (outputs * taps * self.operations(lanes) + converted + taps + 6),
-            stores + steps * (inputs * load + taps * weights),
+            instructions + steps * (converted + taps + 6),
+            steps * (inputs * load + taps * weights),
             max(across * lanes * self.itemsize, 64 if op.layout == "NHWC" else 0)
             * (outputs * knobs["pixel_items"] * (1 + math.prod(op.stride)) + 2 * self.words),
             steps,
+            steps * outputs * taps * self.operations(lanes),
+            stores,
         )

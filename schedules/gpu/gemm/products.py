@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tvmops.definition.primitives import Expr
 from tvmops.ops.geometry import unravel
 from tvmops.schedules.gpu.convolution_space import VECTOR_WORDS
-from tvmops.schedules.gpu.gemm.space import WarpgroupSpace
+from tvmops.schedules.gpu.gemm.space import WarpgroupSpace, swizzled
 from tvmops.schedules.gpu.gemm.staging import Staged
 from tvmops.schedules.gpu.stage import GpuStage, copied
 from tvmops.schedules.gpu.sums import Sums
@@ -115,9 +115,7 @@ class WarpgroupProducts:
 
     def weight_order(self, word: Expr, vector: Expr, slot: Expr) -> Expr:
         group, warp, row, lane = unravel(slot, 0, 4, 8, 2)
-        return self._matrix(word, vector, group) + self._space.swizzled(
-            warp * 16 + lane * 8 + row, word % self._space.part
-        )
+        return self._matrix(word, vector, group) + swizzled(warp * 16 + lane * 8 + row, word % self._space.part)
 
     def add(self, sums: Sums, staged: Staged, first: Expr) -> None:
         stage, part, pixels, vectors = self._stage, self._space.part, self._knobs["pixels"], self._knobs["vectors"]

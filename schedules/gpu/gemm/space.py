@@ -17,6 +17,14 @@ from tvmops.targets import Target
 
 # A grid with this many work items for each unit is busy enough without splitting the reduction.
 _BUSY_ITEMS = 512
+_BANKS = 32
+
+
+def swizzled(row: Extent, word: Extent, pitch: int = _BANKS, piece: int = VECTOR_WORDS) -> Extent:
+    """A word's place in rows of `pitch`. The pieces of a row change places, so that those which a warp reads together
+    lie in different banks. Padding would do that too, but `cp.async` is far slower unless lines stay whole."""
+    line = min(pitch, _BANKS)
+    return row * pitch + (word // piece ^ row // (_BANKS // line) % (line // piece)) * piece + word % piece
 
 
 class GemmSpace(DenseSpace):
@@ -89,11 +97,8 @@ class GemmSpace(DenseSpace):
         return min(knobs.get("stages", 1), self.steps(knobs))
 
     def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
-        """In a buffer. A spare vector after each row puts the rows that a warp reads together in different banks."""
-        return row * (knobs["chunk"] + VECTOR_WORDS) + word
-
-    def operand_words(self, knobs: Knobs) -> int:
-        return self.operand_place(knobs, self.sides(knobs)[0] - 1, knobs["chunk"] - 1) + 1
+        """In a buffer."""
+        return swizzled(row, word, knobs["chunk"], self.part)
 
     def fetched(self, knobs: Knobs) -> int:
         """Words that a work item fetches for one step."""
@@ -110,7 +115,7 @@ class GemmSpace(DenseSpace):
             held = 3 * ceil_div(rows * knobs["chunk"], items * run)  # addresses
         else:
             held = self.fetched(knobs) * (3 if run == 1 else 2)
-        staged = 4 * self.buffers(knobs) * (self.operand_words(knobs) + knobs["chunk"] * columns)
+        staged = 4 * self.buffers(knobs) * knobs["chunk"] * (rows + columns)
         partial = 4 * items * pixels * width * ("splits" in knobs)
         # Only CUDA can put one array in the place of another.
         local = max(staged, partial) if self.gpu.api == "cuda" else staged + partial
@@ -133,12 +138,15 @@ class GemmSpace(DenseSpace):
         # A CPU saves and restores each work item's registers at a barrier.
         barriers = 6 * self.grid(knobs).registers / self.gpu.alu_lanes if self.gpu.warp == 1 else 10
         joined = (splits > 1) * (knobs["pixels"] + max(knobs["pixels"], splits)) * knobs["vectors"] * knobs["lanes"]
-        instructions += joined + barriers * (splits > 1)
         return Effort(
-            instructions + steps * (products + 20 * windows + 4 * weights + barriers),
-            stores + joined * self.gpu.local_cost + steps * (fetches + self.gpu.local_cost * (reads + fetches)),
+            instructions + joined + barriers * (splits > 1) + steps * (20 * windows + 4 * weights + barriers),
+            steps * fetches,
             steps * chunk * 4 * (rows + columns),
-            1 + steps / max(2 * knobs.get("stages", 1) - 2, 2),
+            1 + (steps - 1) / max(2 * knobs.get("stages", 1) - 2, 2),
+            steps * products,
+            stores,
+            joined + steps * (reads + fetches),
+            steps * (1 if "stages" in knobs else 2) + 2 * (splits > 1),
         )
 
 
@@ -170,10 +178,6 @@ class TensorSpace(GemmSpace):
             if is_used and self.items(knobs) <= 256:
                 yield knobs
 
-    def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
-        """Part by part, so that a warp reads eight rows in one piece. A spare row puts parts in alternate banks."""
-        return (word // self.part * (self.sides(knobs)[0] + 1) + row) * self.part + word % self.part
-
     def products(self, knobs: Knobs) -> tuple[float, float]:
         loads = (knobs["pixels"] / 2 + 2 * knobs["vectors"]) / self.part
         return knobs["pixels"] * knobs["vectors"] * 3 / 8 + loads, 4 * loads
@@ -203,14 +207,8 @@ class WarpgroupSpace(TensorSpace):
         return (knobs for knobs in super().candidates() if "stages" in knobs)
 
     def operand_place(self, knobs: Knobs, row: Extent, word: Extent) -> Extent:
-        return word // self.part * self.sides(knobs)[0] * self.part + self.swizzled(row, word % self.part)
-
-    def operand_words(self, knobs: Knobs) -> int:
-        return self.sides(knobs)[0] * knobs["chunk"]
-
-    def swizzled(self, row: Extent, word: Extent) -> Extent:
-        """PTX's 128-byte swizzle, which moves the vectors of a row by its place among eight."""
-        return row * self.part + (word // VECTOR_WORDS ^ row % 8) * VECTOR_WORDS + word % VECTOR_WORDS
+        """Part by part, each under PTX's 128-byte swizzle."""
+        return word // self.part * self.sides(knobs)[0] * self.part + swizzled(row, word % self.part)
 
     def fragments(self, knobs: Knobs) -> int:
         return 0

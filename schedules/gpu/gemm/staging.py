@@ -71,7 +71,7 @@ class Staging:
         self._input_runs = _Runs(stage, (rows, knobs["chunk"]), space.run(knobs), space.op.layout == "NCHW")
         self._weight_runs = _Runs(stage, (1, self._step_weights), VECTOR_WORDS)
         buffers, word_dtype = space.buffers(knobs), "int32" if format.depth > 1 else format.operand
-        self._operands = stage.shared("staged_operands", (buffers, space.operand_words(knobs)), word_dtype)
+        self._operands = stage.shared("staged_operands", (buffers, rows * knobs["chunk"]), word_dtype)
         self._weights = stage.shared("staged_weights", (buffers, self._step_weights), format.weight_word)
         self._packed = stage.flat(sums.weights)
         # Worked out ahead of the wait for the input, which hides the divisions.

@@ -43,8 +43,10 @@ class TiledSpace(DenseSpace):
         weights = chunk * vectors * max(min(items, self.gpu.warp) * lanes * 4 / 128, 1)
         instructions, stores = self.epilogue(knobs)
         return Effort(
-            instructions + steps * (products + 2 * pixels + chunk * vectors + 4),
-            stores + steps * (pixels * self.input_lines(knobs, size, is_aligned) + weights),
+            instructions + steps * (2 * pixels + chunk * vectors + 4),
+            steps * (pixels * self.input_lines(knobs, size, is_aligned) + weights),
             self.words * 4 * (pixels * knobs["pixel_items"] + vectors * lanes * knobs["channel_items"]),
             steps,
+            steps * products,
+            stores,
         )

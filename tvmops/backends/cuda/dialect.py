@@ -15,6 +15,7 @@ from tvmops.backends.cuda import warpgroups
 from tvmops.backends.gpu.rewrites import lower_primitives
 from tvmops.definition.primitives import MEANINGS, Expr, bits_of, dtype_of, with_named
 from tvmops.ops.geometry import round_up
+from tvmops.schedules.gpu.space import LINE_BYTES
 from tvmops.schedules.gpu.stage import GpuStage, elements
 from tvmops.targets.gpu import Gpu
 from tvmops.toolchain import nvrtc
@@ -137,7 +138,7 @@ def shared_offsets(stage: GpuStage) -> tuple[dict[str, int], int]:
     offsets, end, total = {}, 0, 0
     for tensor in (tensor for tensor, scope in stage.arrays if scope == "shared"):
         offsets[tensor.op.name] = start = 0 if tensor is stage.overlay else end
-        end = start + round_up(elements(tensor) * np.dtype(str(tensor.dtype)).itemsize, _VECTOR_BYTES)
+        end = start + round_up(elements(tensor) * np.dtype(str(tensor.dtype)).itemsize, LINE_BYTES)
         total = max(total, end)
     return offsets, total
 

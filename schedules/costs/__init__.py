@@ -1,4 +1,4 @@
-"""Cycles for each unit of each kind of work that a space counts: a table for each family of cores.
+"""Cycles for each unit of each kind of work that a space counts: a table for each family of cores and each GPU API.
 
 `benchmarks/fit_costs.py` refits one from a tuning log. `docs/architecture.md` says what the kinds of work are.
 """
