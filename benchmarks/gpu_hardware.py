@@ -4,12 +4,14 @@
     sh build/gpu/run.sh RESULTS [STEP...]                          # there; needs Python 3.11, NumPy and the driver
     python benchmarks/gpu_hardware.py read RESULTS                 # here; reports, and adds to tuning_logs/
 
-The steps, the most telling first: validate, compare (with cuDNN, which needs PyTorch), tune, and sanitize (which needs
-compute-sanitizer). Each writes RESULTS/STEP.json and stops after $STEP_SECONDS (200). Run it again to go on.
+The steps, the most telling first: validate, compare (with cuDNN, which needs PyTorch), models (those of `--models`,
+beside PyTorch), tune, and sanitize (which needs compute-sanitizer). Each writes RESULTS/STEP.json and stops after
+$STEP_SECONDS (200). Run it again to go on.
 """
 
 import argparse
 import dataclasses
+import itertools
 import json
 import re
 import statistics
@@ -22,7 +24,7 @@ from tvmops.bench.bundles.collect import collect
 from tvmops.bench.bundles.write import BundleWriter
 from tvmops.cli.bench import print_report
 
-STEPS = ("validate", "compare", "tune", "sanitize")
+STEPS = ("validate", "compare", "models", "tune", "sanitize")
 # The speed-ups over cuDNN to aim for.
 AIMS = {"depthwise and grouped": 2, "dense": 1}
 RUN = f"""\
@@ -33,7 +35,7 @@ export OPENBLAS_NUM_THREADS=2
 for step; do
     case $step in
         validate) options="--jobs $jobs" ;;
-        compare) options="--jobs 2" ;;
+        compare | models) options="--jobs 4" ;;
         tune) options="--jobs $jobs --no-cudnn" ;;
         sanitize) "$python" sanitize.py "$results/sanitize.json" "$seconds" || status=1; continue ;;
         *) echo "there is no step $step" >&2; exit 2 ;;
@@ -52,6 +54,10 @@ def write(options):
         forms = ({"dtype": dtype, "input_shape": (batch, 224, 224)} for dtype in options.dtypes.split(","))
         return [layer for form in forms for layer in tvmops.load_workload(*options.networks, **form)]
 
+    def time_models(bundle):
+        for path, precision in itertools.product(options.models, ("float32", "float16")):
+            bundle.bench_model(tvmops.load_model(path, precision=precision), name=f"{path.name} in {precision}")
+
     cover = testing.pairwise(testing.suite("nightly"))
     workload = [layer for batch in options.batches for layer in layers(batch)]
     contents = {
@@ -59,6 +65,7 @@ def write(options):
             [*testing.suite(options.suite, options.sample), *at_random(cover[: options.sample])]
         ),
         "compare": lambda bundle: bundle.bench(workload),
+        "models": time_models,
         "tune": lambda bundle: bundle.tune(workload, options.candidates),
         "sanitize": lambda bundle: bundle.validate(at_random(cover[::3][: options.sample])),
     }
@@ -99,6 +106,11 @@ def read(options):
             if step == "compare":
                 print_report(found.report)
                 print_gains(found.report)
+            for model in found.models:
+                print(
+                    f"{model.name}:",
+                    "; ".join(f"{name} {seconds * 1e6:.0f} µs" for name, seconds, *_ in model.contenders),
+                )
     print(*(f"{name}: {'ok' if passed else 'FAILED'}" for name, passed in verdicts.items()), sep="\n")
     return bool(verdicts) and all(verdicts.values())
 
@@ -108,6 +120,7 @@ def main():
     commands = parser.add_subparsers(dest="command", required=True)
     option = commands.add_parser("write", help="compile the steps").add_argument
     option("networks", nargs="*", default=["mobilenet_v2", "resnet50"], help="workloads to compare and tune")
+    option("--models", type=Path, nargs="+", default=[], help="ONNX or TFLite files, whose weights travel too")
     option("--target", default="cuda")
     option("--folder", type=Path, default=Path("build/gpu"))
     option("--steps", nargs="+", choices=STEPS, default=STEPS)

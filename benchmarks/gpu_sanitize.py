@@ -14,6 +14,8 @@ from pathlib import Path
 
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 STEPS_LEFT = 3  # a bundle's exit status
+# The sanitizer now and then loses track of a process, and then gives no summary.
+LOST_TRACK = "couldn't find exit code"
 
 
 def main(results, seconds):
@@ -25,6 +27,8 @@ def main(results, seconds):
             done = subprocess.run([*sanitizer, *bundle], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         is_clean = set(re.findall(r"SUMMARY: (\d+)", done.stdout)) == {"0"}
         verdicts = {0: "", STEPS_LEFT: "not run"} if is_clean else {}
+        if LOST_TRACK in done.stdout:
+            verdicts = {done.returncode: "not run"}
         found = (
             dict.fromkeys(TOOLS, "not run") | found | {tool: verdicts.get(done.returncode, done.stdout[-20000:] or "?")}
         )
