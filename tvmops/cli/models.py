@@ -113,7 +113,7 @@ def validate_model(model: Model, options: Namespace) -> int:
                 say(f"  {difference}")
         if model.sums_in_halves:
             say("The outputs' differences are the price of float16, as shares of the largest float32 output.")
-            if "fullfp16" not in rig.target.isa.features:
+            if not rig.target.api and "fullfp16" not in rig.target.isa.features:
                 say(f"{rig.target} sums in float32. For an Armv8.2 CPU, validate with its --target.")
         say(f"The model agrees with {TITLES[runtime]} on {rig.device.model}.")
     return DONE

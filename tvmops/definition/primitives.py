@@ -13,6 +13,7 @@ from tvm import ir, te, tirx
 
 Expr = Any
 TeTensor = Any
+MOST_HALVES = 1024
 PREFIX = "tvmops."
 _ATOMS = (tirx.Broadcast, tirx.IntImm, tirx.FloatImm)
 
@@ -217,6 +218,14 @@ def high_product(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
     return _call("high_product", "int32", a, multiplier, nudge)
 
 
+def double_halves(total: Expr, low: Expr, high: Expr) -> Expr:
+    """Twice the float64 product of an integer and a positive ratio, cut towards zero and clamped to ±`MOST_HALVES`.
+
+    The ratio comes as its two words.
+    """
+    return _call("double_halves", "int32", total, low, high)
+
+
 def rounding_shift(value: Expr, negated_bits: Expr) -> Expr:
     """An int32 shifted right by 1 to 32 bits, with ties upward. NEON takes the amount as a negative left shift."""
     return _call("rounding_shift", "int32", value, negated_bits)
@@ -365,6 +374,12 @@ def _high_product_meaning(a: Expr, multiplier: Expr, nudge: Expr) -> Expr:
     return cast((cast(a, "int64") * cast(multiplier, "int64") + cast(nudge, "int64")) >> 31, "int32")
 
 
+def double_halves_meaning(total: Expr, low: Expr, high: Expr) -> Expr:
+    ratio = bits_as((cast(high, "int64") << 32) | cast(cast(low, "uint32"), "int64"), "float64")
+    limit = constant(MOST_HALVES, ratio)
+    return cast(te.max(te.min(cast(total, "float64") * ratio * constant(2, ratio), limit), -limit), "int32")
+
+
 MEANINGS: dict[str, Callable[..., Expr]] = {
     "dot_int16": _dot_meaning("int16", 16),
     "dot_int8": _dot_meaning("int8", 8),
@@ -389,6 +404,7 @@ MEANINGS: dict[str, Callable[..., Expr]] = {
     "lookup": _lookup_meaning,
     "nearest_integer": _nearest_integer_meaning,
     "high_product": _high_product_meaning,
+    "double_halves": double_halves_meaning,
 }
 
 
@@ -398,7 +414,7 @@ def plain_meaning(node: Expr) -> Expr:
     if not name.startswith(PREFIX):
         return node
     meaning = MEANINGS[name.removeprefix(PREFIX)]
-    uses_each_once = meaning in (_select_meaning, _high_product_meaning)
+    uses_each_once = meaning in (_select_meaning, _high_product_meaning, double_halves_meaning)
     return meaning(*node.args) if uses_each_once else with_named(list(node.args), meaning)
 
 

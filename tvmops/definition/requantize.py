@@ -18,6 +18,7 @@ from tvmops.definition.primitives import (
     bits_of,
     cast,
     constant,
+    double_halves,
     dtype_of,
     high_product,
     named,
@@ -95,7 +96,7 @@ class Requantizer(NamedTuple):
             stays_small = self.largest_ratio < 0.99 and dtype_of(total) != "int64"
             return nearest_integer(scaled if stays_small else at_most(scaled, constant(self.high, scaled)))
         if self.rounding == "fp64":
-            return _double_product(total, *parameters)
+            return _divide_ties_away(double_halves(total, *parameters), tirx.const(1, "int32"))
         multiplier, shift = parameters[0], cast(parameters[1], dtype_of(total))
         if self._shifts_left:
             left = cast(parameters[2], dtype_of(total))
@@ -114,14 +115,6 @@ class Requantizer(NamedTuple):
         if dtype_of(result) == "int64":
             result = cast(te.max(te.min(result, 1 << _SATURATING_BITS), -(1 << _SATURATING_BITS)), "int32")
         return result
-
-
-def _double_product(total: Expr, low: Expr, high: Expr) -> Expr:
-    """In float64, with ties away from zero. The ratio comes as its two words."""
-    ratio = bits_as((cast(high, "int64") << 32) | cast(cast(low, "uint32"), "int64"), "float64")
-    limit = constant(2 << _SATURATING_BITS, ratio)
-    halves = cast(te.max(te.min(cast(total, "float64") * ratio * constant(2, ratio), limit), -limit), "int32")
-    return _divide_ties_away(halves, tirx.const(1, "int32"))
 
 
 def _high_product(total: Expr, multiplier: Expr, nudge: Expr) -> Expr:

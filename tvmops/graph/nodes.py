@@ -71,6 +71,11 @@ class Graph:
         return [*self.inputs, *self.outputs]
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether an output's buffer has elements that a run leaves alone."""
+        return not all(port.tensor.fills_buffer for port in self.outputs)
+
+    @property
     def sums_in_halves(self) -> bool:
         return any(isinstance(node.op, AnyConvolution) and node.op.accumulate == "float16" for node in self.nodes)
 

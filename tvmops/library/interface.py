@@ -60,6 +60,8 @@ class Group(NamedTuple):
             yield "real = scale * (integer - zero point)" + (f"; rounding: {self.quant.rounding}" if self.quant else "")
         if op:
             yield from (f"Config for {plan.target}: {plan.nodes[0].config}" for plan in self.plans)
+        elif self.plan.target.api:
+            yield "On the device, a handle holds the packed weights, and one arena for all inner tensors."
         else:
             yield "The workspace is one arena for all inner tensors, and some scratch for each thread."
 
@@ -107,4 +109,5 @@ def statuses(target: Target) -> dict[Status, str]:
         return meanings
     meanings[Status.BAD_ARGUMENT] = "a pointer is NULL or misaligned, or a buffer is too small"
     meanings[Status.OUT_OF_MEMORY] = "the host has not enough memory"
-    return {status: text for status, text in meanings.items() if status not in (Status.BAD_SHAPE, Status.NO_THREADS)}
+    meanings[Status.BAD_SHAPE] = "the library has no such shape"
+    return {status: text for status, text in meanings.items() if status != Status.NO_THREADS}

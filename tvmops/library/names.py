@@ -27,7 +27,7 @@ def check_names(name: object, parts: Sequence[object], toolchain: Toolchain) -> 
             raise refuse("an operator's name", part, "up to 64 ASCII letters, digits and underscores")
     folded = {str(part).lower() for part in parts}
     for part in folded:
-        if len(folded) < len(parts) or part in ("task", "parallel_for", "sizes", "context", "describe"):
+        if len(folded) < len(parts) or part in ("task", "parallel_for", "sizes", "context", "describe", "details"):
             raise InputError(f"the operators' names {list(parts)} clash with each other or with the header's own")
     if name in _RESERVED.split() or name.lower().startswith("tvmops") or _is_declared(name, toolchain):
         raise refuse("name", name, f"one that C, C++ and tvmops do not use, such as 'my_{name}'")

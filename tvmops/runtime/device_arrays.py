@@ -12,6 +12,7 @@ from tvmops.ops.fields import integer, refuse
 
 _DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
+_DLPACK_BOOL = 6
 _LEGACY_STREAM = 1  # DLPack's name for stream 0
 
 
@@ -111,7 +112,7 @@ class CudaArrays:
             if shape[axis] > 1 and tensor.strides[axis] != dense:
                 raise InputError(f"{name} must be C-contiguous on a GPU")
             dense *= shape[axis]
-        dtype = f"{_DLPACK_KINDS.get(tensor.code, 'other')}{tensor.bits}"
+        dtype = "bool" if tensor.code == _DLPACK_BOOL else f"{_DLPACK_KINDS.get(tensor.code, 'other')}{tensor.bits}"
         return DeviceArray(tensor.data + tensor.byte_offset, shape, dtype, capsule)
 
     def new(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:

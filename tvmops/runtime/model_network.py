@@ -8,6 +8,7 @@ from tvmops.errors import InputError
 from tvmops.graph.nodes import Graph
 from tvmops.ops.arguments import as_array
 from tvmops.records.lookup import Choice
+from tvmops.runtime.device_arrays import ARRAYS
 from tvmops.runtime.network import Network
 from tvmops.targets import Target
 
@@ -29,6 +30,11 @@ class ModelNetwork(Network):
         """A copy is built again, with the same configs."""
         return type(self), self._recipe
 
+    def _shape_of(self, x: Any, queue: Any) -> tuple[int, ...]:
+        if self.target.api and (arrays := ARRAYS[self.target.api]).owns(x):
+            return tuple(x.shape) if hasattr(x, "shape") else arrays(x, queue).take("input", x).shape
+        return as_array("input", x).shape
+
     def __call__(self, *inputs: Any, out: Any = None, queue: Any = None) -> Any:
         """As for any network, or with one dict of inputs by name. For other shapes the model is built again."""
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
@@ -36,7 +42,7 @@ class ModelNetwork(Network):
             if set(inputs[0]) != set(names):
                 raise InputError(f"the inputs are named {list(inputs[0])}, but must be {names}")
             inputs = tuple(inputs[0][name] for name in names)
-        shapes = tuple(as_array("input", x).shape for x in inputs)
+        shapes = tuple(self._shape_of(x, queue) for x in inputs)
         if shapes == self._shapes or not self._for_shapes or list(map(len, shapes)) != list(map(len, self._shapes)):
             return super().__call__(*inputs, out=out, queue=queue)
         try:

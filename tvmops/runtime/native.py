@@ -119,12 +119,12 @@ class GpuHandle(Handle):
         queue: int | None,
     ) -> None:
         runtime = _gpu_runtime(api)
-        create = runtime.function("gpu_create", "int(*)(void *, void **, void *, void *, uintptr_t)")
+        create = runtime.function("gpu_create", "int(*)(void *, void **, void *, void *, uintptr_t, char *)")
         copied = runtime.function("gpu_run_copied", "int(*)(void *, char **, uintptr_t, int)")
         enqueue = runtime.function("gpu_run", "int(*)(void *, uintptr_t *, uintptr_t)")
         home = runtime.queue if queue is None else queue
         handle = self._create(
-            library, weights, bias, lambda *rest: runtime.checked(create(*rest, home)), runtime, "gpu_destroy"
+            library, weights, bias, lambda *rest: runtime.checked(create(*rest, home, ffi.NULL)), runtime, "gpu_destroy"
         )
         self.run = lambda tensors: runtime.checked(copied(handle, tensors, runtime.queue, has_gaps))
         self.enqueue = lambda memory, queue: runtime.checked(enqueue(handle, memory, queue))

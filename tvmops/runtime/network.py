@@ -37,7 +37,7 @@ class Network:
         bias: np.ndarray | None = None,
     ) -> None:
         self.inputs, self.outputs, self.target, self.threads = graph.inputs, graph.outputs, target, threads
-        self.configs, self._weights = list(choices), (weights, bias)
+        self.configs, self._weights, self._has_gaps = list(choices), (weights, bias), graph.has_gaps
         if not (target.api or host_machine().can_run(target)):
             raise DeviceError(
                 f"this machine ({host_machine().target}) cannot run target {target.name!r}; use tvmops.export for it"
@@ -83,8 +83,7 @@ class Network:
     def _new_handle(self, queue: int | None = None) -> Handle:
         if not self.target.api:
             return Handle(self._library, *self._weights, self.threads)
-        has_gaps = not all(port.tensor.fills_buffer for port in self.outputs)
-        return GpuHandle(self._library, *self._weights, self.target.api, has_gaps, queue)
+        return GpuHandle(self._library, *self._weights, self.target.api, self._has_gaps, queue)
 
     def _run(self, pointers: list[Any]) -> int:
         try:
@@ -101,7 +100,7 @@ class Network:
             return False
         owned = [bool(self.target.api and ARRAYS[self.target.api].owns(x)) for x in (*inputs, *outputs)]
         if inputs and not owned[0] and (queue is not None or any(owned)):
-            raise InputError("x is in the host's memory, so out must be too, and there is no queue to name")
+            raise InputError("the input is in the host's memory, so all arrays must be, and there is no queue to name")
         return any(owned)
 
     def _enqueue(
@@ -131,7 +130,7 @@ class Network:
             finally:
                 idle.append(handle)
         if status == Status.BAD_ARGUMENT:
-            raise InputError("x and out must start at multiples of 16 bytes on a GPU")
+            raise InputError("inputs and outputs must start at multiples of 16 bytes on a GPU")
         if status:
             raise Status(status).error()
         return out

@@ -1,5 +1,6 @@
 """From a kernel's statements to a device function. Both APIs share these steps."""
 
+import contextlib
 import functools
 import math
 from collections import defaultdict
@@ -10,6 +11,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
+from tvmops.definition.evaluation import NotEvaluable, evaluate
 from tvmops.definition.primitives import MEANINGS, PREFIX, Expr, dtype_of, with_named
 from tvmops.schedules.gpu.stage import GpuStage, elements
 
@@ -95,6 +97,10 @@ def _bits(number: tirx.FloatImm, dtype: str) -> Expr:
 
 
 def _cast(node: tirx.Cast) -> Expr:
+    if (dtype_of(node.value), dtype_of(node)) == ("int64", "int32"):
+        # A constant ratio's multiplier and shift, which then need no 64-bit integers on the device.
+        with contextlib.suppress(NotEvaluable):
+            return tirx.const(evaluate(node, {}).item(), "int32")
     if dtype_of(node) == "float16":
         return tirx.call_intrin("uint16", PREFIX + "to_half", node.value)
     if (dtype_of(node.value), dtype_of(node)) == ("uint16", "float32"):

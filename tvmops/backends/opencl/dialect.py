@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,24 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tvmops.backends.gpu.rewrites import c_type, lower_primitives
-from tvmops.definition.primitives import Expr, dtype_of, lanes_in, retyped
+from tvmops.backends.opencl.helpers import IMAGES, helpers_for
+from tvmops.definition.primitives import Expr, double_halves_meaning, dtype_of, lanes_in, retyped
 from tvmops.schedules.gpu.stage import GpuStage
 from tvmops.targets.gpu import Gpu
 
-# vload_half and vstore_half are core functions, which work without cl_khr_fp16.
-_HALVES = """\
-float{n} from_half{n}(ushort{n} bits) {{ return vload_half{n}(0, (const half *)&bits); }}
-ushort{n} to_half{n}(float{n} x) {{ ushort{n} bits; vstore_half{n}_rte(x, 0, (half *)&bits); return bits; }}
-"""
-_IMAGES = """\
-__constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
-#define read_texels4(image, x, y) read_imagef(image, exact, (int2)(x, y))
-#define read_texels8(image, x, y) (float8)(read_texels4(image, x, y), read_texels4(image, (x) + 1, y))
-"""
 _POINTER = re.compile(r"(__global \w+\*) restrict (\w+)")
 
 
 def _width(value: Expr) -> str:
     return dtype_of(value).partition("x")[2]
+
+
+def _helper(name: str, first: Expr, *others: Expr) -> Expr:
+    return tirx.call_pure_extern(dtype_of(first), name + _width(first), first, *others)
+
+
+def _exact_quotient(node: tirx.Div) -> Expr:
+    return _helper("quotient", node.a, node.b) if "float32" in dtype_of(node) else node
 
 
 def _saturating_add(*terms: Expr) -> Expr:
@@ -43,6 +43,10 @@ _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
     "from_half": lambda bits: tirx.call_pure_extern(retyped(bits, "float32"), f"from_half{_width(bits)}", bits),
     "to_half": lambda value: tirx.call_pure_extern(retyped(value, "uint16"), f"to_half{_width(value)}", value),
     "saturating_add": _saturating_add,
+    "high_product": partial(_helper, "high_product"),
+    "double_halves": lambda total, *words: (
+        _helper("double_halves", total, *words) if "int32" in dtype_of(total) else double_halves_meaning(total, *words)
+    ),
 }
 
 
@@ -50,6 +54,8 @@ def lower(module: tvm.IRModule, stage: GpuStage) -> tvm.IRModule:
     def rewrite(function: tirx.PrimFunc) -> tirx.PrimFunc:
         body = _vector_accesses(lower_primitives(function.body, _INSTRUCTIONS, "as_{}"), stage, function)
         rules = [(tirx.FloatImm, _exact), (tirx.IntImm, _typed), (tirx.Select, _select)]
+        if any(not y.view.dtype.startswith("float") for y in stage.program.outputs):
+            rules.append((tirx.Div, _exact_quotient))
         return function.with_body(tvm_ffi.structural_map(body, rules))
 
     for step in (tirx.transform.VectorizeLoop(), tirx.transform.Apply(rewrite), tirx.transform.UnrollLoop()):
@@ -126,9 +132,7 @@ def finish(source: str, stage: GpuStage) -> str:
     source = source.replace("__kernel ", f"__kernel __attribute__((reqd_work_group_size({stage.grid.items}, 1, 1))) ")
     if stage.image is not None:
         source = re.sub(rf"__global float\* restrict ({stage.image.op.name}\w*)", r"__read_only image2d_t \1", source)
-    widths = sorted(set(re.findall(r"(?:from|to)_half(\d*)\(", source)))
-    helpers = [_IMAGES] * (stage.image is not None) + [_HALVES.format(n=width) for width in widths]
-    return "".join(helpers) + _with_offsets(source)
+    return IMAGES * (stage.image is not None) + helpers_for(source) + _with_offsets(source)
 
 
 def _with_offsets(source: str) -> str:

@@ -72,8 +72,8 @@ TVMOPS_DRIVER int tvmops_driver_open(void **queue) {
   return tvmops_status_of(tvmops_retain_primary(&tvmops_primary_context));
 }
 
-static int tvmops_driver_load(tvmops_gpu_handle *handle, void *queue) {
-  (void)queue;
+static int tvmops_driver_load(tvmops_gpu_handle *handle, void *queue, const char *cache) {
+  (void)queue, (void)cache;
   const tvmops_gpu_plan *device = handle->device;
   struct tvmops_driver *driver = handle->driver;
   int version = 0;

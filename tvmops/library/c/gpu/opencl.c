@@ -1,8 +1,11 @@
 /* The driver functions of runtime.c, on OpenCL. A queue is a cl_command_queue, and memory a cl_mem. */
 #include "opencl_api.h"
 
+#include "opencl_programs.c"
+
 struct tvmops_driver {
   cl_context context;
+  cl_device_id device;
   const tvmops_gpu_plan *bound; /* the shape whose kernels have their arguments */
   cl_event last_run;            /* with an arena, which two runs must not use at once */
 };
@@ -44,24 +47,15 @@ TVMOPS_DRIVER int tvmops_driver_open(void **queue) {
   return status;
 }
 
-static int tvmops_build(cl_context context, cl_device_id device, const tvmops_gpu_code *code, void **program) {
-  const char *source = code->text;
-  int32_t status;
-  *program = clCreateProgramWithSource(context, 1, &source, &code->bytes, &status);
-  if (!status && (status = clBuildProgram(*program, 1, &device, "-w", NULL, NULL)))
-    clGetProgramBuildInfo(*program, device, CL_PROGRAM_BUILD_LOG, sizeof tvmops_log, tvmops_log, NULL);
-  return status;
-}
-
-static int tvmops_driver_load(tvmops_gpu_handle *handle, void *queue) {
+static int tvmops_driver_load(tvmops_gpu_handle *handle, void *queue, const char *cache) {
   const tvmops_gpu_plan *plan = handle->device;
   cl_context *context = &handle->driver->context;
-  cl_device_id device;
+  cl_device_id *device = &handle->driver->device;
   if (!queue) return TVMOPS_BAD_ARGUMENT;
   int32_t status = clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof *context, context, NULL);
-  if (!status) status = clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof device, &device, NULL);
+  if (!status) status = clGetCommandQueueInfo(queue, CL_QUEUE_DEVICE, sizeof *device, device, NULL);
   for (unsigned index = 0; !status && index < plan->code_count; index++)
-    status = tvmops_build(*context, device, &plan->codes[index], &handle->modules[index]);
+    status = tvmops_build(*context, *device, &plan->codes[index], cache, (cl_program *)&handle->modules[index]);
   for (unsigned index = 0; !status && index < plan->launch_count; index++) {
     int code = plan->launches[index].code;
     if (code != TVMOPS_COPY)
@@ -150,12 +144,29 @@ static int tvmops_set_arguments(tvmops_gpu_handle *handle, unsigned index, int o
   return status;
 }
 
+/* A kernel with many registers may be allowed a smaller work-group than its device is. Some drivers, such as Mesa's,
+ * launch more than they say, so the limit is asked only after a launch has failed. */
+static int tvmops_explained(tvmops_gpu_handle *handle, cl_kernel kernel, size_t items, int status) {
+  size_t most = items;
+  if (status)
+    clGetKernelWorkGroupInfo(kernel, handle->driver->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
+  if (items > most)
+    snprintf(tvmops_log, sizeof tvmops_log,
+             "A kernel needs a work-group of %zu, but the driver allows it %zu. Tune on this device, or take the "
+             "target opencl:minimal",
+             items, most);
+  return status;
+}
+
 static int tvmops_enqueue(tvmops_gpu_handle *handle, unsigned index, void *queue, cl_event after, cl_event *event) {
   const tvmops_gpu_launch *launch = &handle->device->launches[index];
   const cl_event *waits = after ? &after : NULL;
   size_t items = launch->groups * launch->items;
-  if (launch->code != TVMOPS_COPY)
-    return clEnqueueNDRangeKernel(queue, handle->functions[index], 1, NULL, &items, &launch->items, !!after, waits, event);
+  if (launch->code != TVMOPS_COPY) {
+    cl_kernel kernel = handle->functions[index];
+    int32_t status = clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &items, &launch->items, !!after, waits, event);
+    return tvmops_explained(handle, kernel, launch->items, status);
+  }
   unsigned to = launch->arguments[0], from = launch->arguments[1];
   return clEnqueueCopyBuffer(queue, handle->memory[from], handle->memory[to],
                              tvmops_offset_of(&handle->device->buffers[from]),

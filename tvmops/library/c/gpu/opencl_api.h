@@ -30,6 +30,8 @@ typedef struct {
 #define CL_DEVICE_IMAGE_SUPPORT 0x1016
 #define CL_DEVICE_LOCAL_MEM_SIZE 0x1023
 #define CL_DEVICE_NAME 0x102B
+#define CL_DRIVER_VERSION 0x102D
+#define CL_DEVICE_VERSION 0x102F
 #define CL_QUEUE_CONTEXT 0x1090
 #define CL_QUEUE_DEVICE 0x1091
 #define CL_QUEUE_PROPERTIES 0x1093
@@ -42,7 +44,11 @@ typedef struct {
 #define CL_FLOAT 0x10DE
 #define CL_MEM_OBJECT_IMAGE2D 0x10F1
 #define CL_MEM_SIZE 0x1102
+#define CL_PROGRAM_DEVICES 0x1163
+#define CL_PROGRAM_BINARY_SIZES 0x1165
+#define CL_PROGRAM_BINARIES 0x1166
 #define CL_PROGRAM_BUILD_LOG 0x1183
+#define CL_KERNEL_WORK_GROUP_SIZE 0x11B0
 #define CL_PROFILING_COMMAND_START 0x1282
 #define CL_PROFILING_COMMAND_END 0x1283
 
@@ -57,9 +63,13 @@ cl_mem clCreateBuffer(cl_context, uint64_t, size_t, void *, int32_t *);
 cl_mem clCreateImage(cl_context, uint64_t, const cl_image_format *, const cl_image_desc *, void *, int32_t *);
 int32_t clGetMemObjectInfo(cl_mem, uint32_t, size_t, void *, size_t *);
 cl_program clCreateProgramWithSource(cl_context, uint32_t, const char **, const size_t *, int32_t *);
+cl_program clCreateProgramWithBinary(cl_context, uint32_t, const cl_device_id *, const size_t *, const unsigned char **,
+                                     int32_t *, int32_t *);
+int32_t clGetProgramInfo(cl_program, uint32_t, size_t, void *, size_t *);
 int32_t clBuildProgram(cl_program, uint32_t, const cl_device_id *, const char *, void (*)(cl_program, void *), void *);
 int32_t clGetProgramBuildInfo(cl_program, cl_device_id, uint32_t, size_t, void *, size_t *);
 cl_kernel clCreateKernel(cl_program, const char *, int32_t *);
+int32_t clGetKernelWorkGroupInfo(cl_kernel, cl_device_id, uint32_t, size_t, void *, size_t *);
 int32_t clSetKernelArg(cl_kernel, uint32_t, size_t, const void *);
 int32_t clEnqueueNDRangeKernel(cl_command_queue, cl_kernel, uint32_t, const size_t *, const size_t *, const size_t *,
                                uint32_t, const cl_event *, cl_event *);

@@ -67,7 +67,8 @@ TVMOPS_API void tvmops_gpu_destroy(tvmops_gpu_handle *handle) {
   free(handle);
 }
 
-static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const void *bias, void *queue) {
+static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const void *bias, void *queue,
+                           const char *cache) {
   const tvmops_gpu_plan *device = handle->device = handle->layout.plan->device;
   handle->modules = calloc(device->code_count, sizeof *handle->modules);
   handle->functions = calloc(device->launch_count, sizeof *handle->functions);
@@ -77,7 +78,7 @@ static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const
   if (handle->modules && handle->functions && handle->memory && handle->copies && packed.data)
     handle->driver = calloc(1, sizeof *handle->driver);
   int status = handle->driver ? tvmops_pack(handle->layout.plan, packed.data, weights, bias) : TVMOPS_OUT_OF_MEMORY;
-  if (!status) status = tvmops_driver_load(handle, queue);
+  if (!status) status = tvmops_driver_load(handle, queue, cache);
   size_t arena_bytes = (size_t)handle->layout.extents.shared_bytes;
   if (!status && arena_bytes) status = tvmops_driver_allocate(handle, arena_bytes, &handle->arena);
   for (unsigned index = 0; !status && index < device->buffer_count; index++) {
@@ -91,13 +92,14 @@ static int tvmops_gpu_fill(tvmops_gpu_handle *handle, const void *weights, const
   return status;
 }
 
+/* `cache` is a folder for compiled OpenCL programs, or NULL. */
 TVMOPS_API int tvmops_gpu_create(const tvmops_plan *plan, tvmops_gpu_handle **result, const void *weights,
-                                 const void *bias, void *queue) {
+                                 const void *bias, void *queue, const char *cache) {
   if (!result) return TVMOPS_BAD_ARGUMENT;
   tvmops_log[0] = 0;
   if (!(*result = calloc(1, sizeof **result))) return TVMOPS_OUT_OF_MEMORY;
   int status = tvmops_lay_out(plan, 0, 0, 0, 1, &(*result)->layout);
-  if (!status) status = tvmops_gpu_fill(*result, weights, bias, queue);
+  if (!status) status = tvmops_gpu_fill(*result, weights, bias, queue, cache);
   if (status) tvmops_gpu_destroy(*result), *result = NULL;
   return status;
 }
@@ -118,7 +120,9 @@ static int tvmops_has_tensors(const tvmops_gpu_handle *handle, char *const *tens
 
 /* Enqueues one run and returns. `tensors` has the device's memory for the inputs, then for the outputs. */
 TVMOPS_API int tvmops_gpu_run(tvmops_gpu_handle *handle, char *const *tensors, void *queue) {
-  int status = tvmops_has_tensors(handle, tensors) ? tvmops_driver_check(&handle->layout, tensors) : TVMOPS_BAD_ARGUMENT;
+  if (!tvmops_has_tensors(handle, tensors)) return TVMOPS_BAD_ARGUMENT;
+  tvmops_log[0] = 0;
+  int status = tvmops_driver_check(&handle->layout, tensors);
   if (status) return status;
   for (unsigned index = 0; index < handle->device->buffer_count; index++)
     if (handle->device->buffers[index].region == TVMOPS_IN_PORT)

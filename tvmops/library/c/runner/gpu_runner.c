@@ -62,7 +62,7 @@ static void load(const Request *request, const Buffer *parts) {
   if (!plan) return unload(loaded);
   if (!plan->device) return fail("the library is for a CPU"), unload(loaded);
   const void *weights = parts[1].bytes ? parts[1].data : NULL, *bias = parts[2].bytes ? parts[2].data : NULL;
-  int status = checked(tvmops_gpu_create(plan, &loaded->handle, weights, bias, queue));
+  int status = checked(tvmops_gpu_create(plan, &loaded->handle, weights, bias, queue, NULL));
   if (!status && (loaded->has_margins = request->arguments[1] == GUARD_AFTER)) add_margins(loaded->handle);
   reply(status, (intptr_t)loaded, NULL, 0);
   if (status) unload(loaded);
