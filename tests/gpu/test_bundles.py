@@ -6,8 +6,8 @@ import sys
 from concurrent.futures import Future
 from pathlib import Path
 
-import numpy as np
 import pytest
+from support.gpus import run_offline
 
 import tvmops
 from tvmops.cli import main
@@ -22,17 +22,6 @@ OP = tvmops.DepthwiseConv2d((1, 6, 6, 8), kernel=3, dtype="int8")
 def workload(tmp_path):
     (path := tmp_path / "layers.json").write_text(json.dumps([OP.to_dict()]))
     return str(path)
-
-
-def run_offline(bundle, *options):
-    """In a Python that has NumPy and nothing else."""
-    (packages := bundle.parent / "packages").mkdir(exist_ok=True)
-    for folder in Path(np.__file__).parents[1].glob("numpy*"):
-        if not (packages / folder.name).exists():
-            (packages / folder.name).symlink_to(folder)
-    environment = os.environ | {"PYTHONPATH": str(packages)}
-    command = [sys.executable, "-S", bundle.name, *options]
-    return subprocess.run(command, cwd=bundle.parent, env=environment, capture_output=True, text=True)
 
 
 def test_tuning_through_a_bundle(opencl, workload, tmp_path, capsys):

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.gpus import OnMockGpu
 
 import tvmops
 from tvmops import DeviceError, InputError, KernelCrash, reference
-from tvmops.runtime.device_arrays import _capsule_pointer
 from tvmops.runtime.devices import open_device
 from tvmops.testing.image_case import ImageCase
 
@@ -61,21 +61,6 @@ def test_pyopencl_arrays_are_used_in_place(opencl):
     ]:
         with pytest.raises(InputError, match=message):
             kernel(*arguments)
-
-
-class OnMockGpu:
-    """The mock driver's device memory is this process's."""
-
-    def __init__(self, array, device=0):
-        self.array, self.device = array, device
-
-    def __dlpack_device__(self):
-        return 2, self.device
-
-    def __dlpack__(self, stream):
-        self.stream, capsule = stream, self.array.__dlpack__()
-        _capsule_pointer(capsule, b"dltensor").contents.device_type = 2
-        return capsule
 
 
 def test_dlpack_arrays_are_used_in_place_on_the_callers_stream(mock_cuda):

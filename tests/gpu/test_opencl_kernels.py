@@ -1,5 +1,5 @@
 import random
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
@@ -28,13 +28,12 @@ def test_native_depthwise_widths_need_not_divide_the_channels(lanes, image, open
     testing.DepthwiseTester(op).test("opencl", opencl, config=config)
 
 
-@pytest.mark.parametrize("rounding", ["fp32", "rndnu", "tflite"])
-def test_no_kernel_needs_float64(rounding):
-    op, target = (
-        GlobalAvgPool((1, 7, 7, 8), dtype="int8", quant=tvmops.Quant(rounding=rounding)),
-        get_target("opencl:mali"),
-    )
-    assert "double" not in source_text(op, target, configs(op, target)[0], "gpu")
+@pytest.mark.parametrize("rounding", ["fp32", "fp64", "rndnu", "rndna", "gemmlowp", "tflite"])
+def test_no_rounding_needs_64_bits(rounding):
+    number, target = {"dtype": "int8", "quant": tvmops.Quant(rounding=rounding)}, get_target("opencl:mali")
+    for op in GlobalAvgPool((1, 7, 7, 8), **number), tvmops.Conv2d((1, 7, 7, 8), out_channels=8, kernel=1, **number):
+        source = source_text(op, target, configs(op, target)[0], "gpu")
+        assert not re.search(r"(double|long)\d*\b", source)
 
 
 @pytest.mark.parametrize("rounding", ["rndna", "gemmlowp"])
@@ -66,20 +65,22 @@ def test_a_pairwise_cover_of_the_suites_passes(opencl):
     assert not failures, "\n".join(map(str, failures))
 
 
+@pytest.mark.slow
+def test_each_schedule_is_right_on_a_second_driver(sample, by_algorithm, rusticl):
+    for options in by_algorithm(sample, rusticl.target):
+        # It sums a float mean in `double`.
+        if not (options[0].algorithm == "generic" and isinstance(sample, GlobalAvgPool) and sample.is_float):
+            testing.tester_for(sample).test("opencl", rusticl, config=options[0])
+
+
 @pytest.fixture
-def oclgrind(tmp_path, monkeypatch):
-    """Runs a config in the simulator. Gives its output, and all that it has found: it exits with 0 regardless."""
-    if not (driver := Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")).exists():
-        pytest.skip("needs oclgrind")
-    (tmp_path / "oclgrind.icd").write_text(str(driver))
-    settings = {"OCL_ICD_VENDORS": tmp_path, "OCLGRIND_LOG": tmp_path / "log", "OCLGRIND_DATA_RACES": 1}
-    for name, value in (settings | {"OCLGRIND_CHECK_API": 1}).items():
-        monkeypatch.setenv(name, str(value))
+def oclgrind(oclgrind_log, tmp_path):
+    """Runs a config in the simulator. Gives its output, and all that it has found."""
 
     def run(case, config):
         library = build_library(case.op, device.resolve("opencl:mali"), config, directory=tmp_path)
         with device.load(library, case.weights, case.bias, 1) as kernel:
-            return kernel.run(case.input, case.poisoned_output()), (tmp_path / "log").read_text()
+            return kernel.run(case.input, case.poisoned_output()), oclgrind_log.read_text()
 
     with open_device(None, "opencl:mali") as device:
         yield run
