@@ -23,7 +23,7 @@ LAYERS = {
 @pytest.mark.parametrize("sm", [75, 90])
 @pytest.mark.parametrize("op", LAYERS.values(), ids=LAYERS)
 def test_each_schedule_compiles_without_spills(op, sm, by_algorithm):
-    pytest.importorskip("cuda.bindings")
+    pytest.importorskip("nvidia.cuda_nvrtc")
     target = get_target(f"cuda:sm_{sm}")
     for options in by_algorithm(op, target):
         launches = {config: schedules.space_of(op, target, config).grid(dict(config.knobs)) for config in options}

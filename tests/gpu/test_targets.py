@@ -7,8 +7,9 @@ import tvmops
 from tvmops import DeviceError, InputError, schedules
 from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
-from tvmops.targets.gpu import Description
+from tvmops.targets.gpu import Description, can_launch
 from tvmops.targets.gpu_presets import GPU_NAMES, target_for
+from tvmops.toolchain.nvrtc import compile_cubin
 
 HALF = tvmops.Conv2d((8, 28, 28, 128), out_channels=128, kernel=3, dtype="float16")
 
@@ -27,6 +28,18 @@ def test_a_device_gets_a_target_within_its_limits(device, name):
     target = target_for(device, "aarch64")
     assert (target.name, target.arch) == (name, "aarch64")
     assert target == get_target(f"{name.upper()}@aarch64")
+
+
+@pytest.mark.parametrize(
+    ("device", "built", "runs"), [(89, 86, True), (87, 87, True), (87, 80, False), (89, 87, False)]
+)
+def test_a_tegra_shares_its_cubins_with_no_other_chip(device, built, runs):
+    assert can_launch(Description("", sm=device), get_target(f"cuda:sm_{built}").gpu) == runs
+
+
+def test_an_architecture_that_nvrtc_lacks_is_named():
+    with pytest.raises(tvmops.ToolError, match=r"no sm_999, only .*90.*cuda13"):
+        compile_cubin("", 999)
 
 
 def test_bad_targets_and_devices_are_refused():

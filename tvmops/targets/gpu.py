@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 Api = Literal["opencl", "cuda"]
+# The compute capabilities of Jetson and Drive chips, which share their cubins with no other.
+_TEGRAS = frozenset({62, 72, 87, 101, 110})
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ def api_of(name: object) -> Api | None:
 
 def can_launch(device: Description, gpu: Gpu) -> bool:
     if gpu.api == "cuda":
-        # A cubin runs on the later revisions of its own generation.
+        if _TEGRAS & {device.sm, gpu.sm}:
+            return device.sm == gpu.sm
+        # Elsewhere a cubin runs on the later revisions of its own generation.
         return device.sm // 10 == gpu.sm // 10 and device.sm >= gpu.sm
     fits = gpu.max_items <= device.max_items and gpu.local_bytes <= device.local_bytes
     return not device.sm and fits and gpu.has_images <= device.has_images

@@ -22,7 +22,7 @@ _OPENCL = {
     "opencl:minimal": Gpu("opencl", 32, 1 << 10, usual_items=32),
 }
 # Multiprocessors of a common chip of each compute capability. dp4a came with 6.1.
-_UNITS = {61: 20, 62: 2, 70: 80, 72: 8, 75: 40, 80: 108, 86: 68, 87: 8, 89: 58, 90: 132, 100: 148, 120: 84}
+_UNITS = {61: 20, 62: 2, 70: 80, 72: 8, 75: 40, 80: 108, 86: 68, 87: 8, 89: 58, 90: 132, 100: 148, 110: 20, 120: 84}
 # Where a block can have more shared memory than the 99 KiB that every chip since Ampere gives on request.
 _SHARED_KIB = {90: 227, 100: 227}
 GPU_NAMES = (*_OPENCL, *(f"cuda:sm_{sm}" for sm in _UNITS))
