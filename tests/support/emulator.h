@@ -23,6 +23,9 @@ template <class T>
 T min(T a, T b) {
   return a < b ? a : b;
 }
+// For narrow integers beside ints.
+static int max(int a, int b) { return max<int>(a, b); }
+static int min(int a, int b) { return min<int>(a, b); }
 
 struct alignas(8) uint2 {
   unsigned x, y;
