@@ -60,6 +60,9 @@ class PhasedSpace(Space):
     def fits(self, knobs: Knobs) -> bool:
         return self.lead.fits(knobs)
 
+    def __contains__(self, knobs: Knobs) -> bool:
+        return knobs in self.lead
+
     def best_guess(self, threads: int) -> Knobs:
         return self.lead.best_guess(threads)
 

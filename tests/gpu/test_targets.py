@@ -70,6 +70,11 @@ def test_every_operator_has_configs_within_the_limits(sample, name):
     assert max(launch.local_bytes for launch in launches) <= target.gpu.local_bytes
 
 
+def test_every_config_of_a_transposed_convolution_is_legal():
+    op, target = tvmops.ConvTranspose2d((3, 3, 3, 2), kernel=3, out_channels=2, groups=2), get_target("opencl:cpu")
+    assert all(schedules.is_legal(op, target, config) for config in tvmops.configs(op, target))
+
+
 def test_listing_configs_needs_no_tvm():
     script = "import sys, tvmops; tvmops.configs(tvmops.GlobalAvgPool((1, 7, 7, 8)), 'cuda:sm_90'); print(*sys.modules)"
     assert "tvm" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

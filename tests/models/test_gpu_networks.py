@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from support.gpus import OnMockGpu, run_offline
 from support.tflite_models import Maker
@@ -66,6 +67,15 @@ def counter(driver, name):
 def test_views_need_no_alignment(api, misaligned):
     (x,) = random_inputs(misaligned)
     assert_right(misaligned, x, tvmops.build(misaligned, target=api)(x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16"])
+def test_narrow_integers_wrap_and_are_not_taken_for_halves(api, make, dtype):
+    a, b = (make.input(61, dtype=dtype) for _ in range(2))
+    result = make.Mod(make.Div(make.Mul(a, b), b), make.Max(make.Add(a, b), b))
+    model = load_model(make.save(make.Cast(result, to=onnx.TensorProto.FLOAT)))
+    inputs = random_inputs(model)
+    np.testing.assert_array_equal(tvmops.build(model, target=api)(*inputs), *run_graph(model, inputs))
 
 
 def test_a_misaligned_input_is_not_copied_asynchronously(misaligned, tmp_path):

@@ -1,6 +1,7 @@
 """The C runtime, loaded into this process once so that all kernels share its threads."""
 
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from tvmops.library.loadable import ENTRY, build_support
 from tvmops.library.status import Status
 from tvmops.targets import get_target
 from tvmops.targets.gpu import Api
+from tvmops.toolchain.cache import cache_directory
 from tvmops.toolchain.compilers import find_toolchain
 
 ffi: Any = _cffi_backend.FFI()
@@ -123,8 +125,9 @@ class GpuHandle(Handle):
         copied = runtime.function("gpu_run_copied", "int(*)(void *, char **, uintptr_t, int)")
         enqueue = runtime.function("gpu_run", "int(*)(void *, uintptr_t *, uintptr_t)")
         home = runtime.queue if queue is None else queue
+        programs = os.fsencode(cache_directory())
         handle = self._create(
-            library, weights, bias, lambda *rest: runtime.checked(create(*rest, home, ffi.NULL)), runtime, "gpu_destroy"
+            library, weights, bias, lambda *rest: runtime.checked(create(*rest, home, programs)), runtime, "gpu_destroy"
         )
         self.run = lambda tensors: runtime.checked(copied(handle, tensors, runtime.queue, has_gaps))
         self.enqueue = lambda memory, queue: runtime.checked(enqueue(handle, memory, queue))

@@ -15,7 +15,8 @@ from pathlib import Path
 from tvmops.errors import ToolError
 
 _SEAL_BYTES = hashlib.sha256().digest_size
-_ENTRY = re.compile("[0-9a-f]{40}-.+")
+# Ours, and the OpenCL programs that the C runtime keeps here.
+_ENTRY = re.compile(r"[0-9a-f]{40}-.+|tvmops-[0-9a-f]{16}\.bin")
 LIMIT_BYTES = 1 << 30
 # An entry that was used so recently may be about to be loaded.
 _IN_USE_SECONDS = 300

@@ -22,6 +22,8 @@ for _name in ("from_half", "to_half"):
 
 _C_TYPES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long", "float32": "float", "float64": "double"}
 _C_TYPES |= {f"u{dtype}": f"u{name}" for dtype, name in _C_TYPES.items() if "int" in dtype}
+# C computes with these as ints.
+NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
 
 
 def c_type(dtype: str) -> str:
@@ -79,9 +81,8 @@ def device_function(stage: GpuStage) -> tirx.PrimFunc:
             (tirx.FloorMod, lambda node: tirx.Mod(node.a, node.b)),
         ]
     arrays = [tirx.AllocBuffer(named[tensor.op.name]) for tensor, _ in stage.arrays]
-    body = tirx.SeqStmt(
-        [*arrays, tvm_ffi.structural_map(tirx.SeqStmt([tirx.Evaluate(0), *stage.statements]), rules), tirx.Evaluate(0)]
-    )
+    body = tvm_ffi.structural_map(tirx.SeqStmt([tirx.Evaluate(0), *stage.statements]), (tirx.Cast, _in_steps))
+    body = tirx.SeqStmt([*arrays, tvm_ffi.structural_map(body, rules), tirx.Evaluate(0)])
     for variable, tag, extent in (
         (stage.item, "threadIdx.x", stage.grid.items),
         (stage.task, "blockIdx.x", stage.grid.groups),
@@ -94,6 +95,16 @@ def device_function(stage: GpuStage) -> tirx.PrimFunc:
 
 def _bits(number: tirx.FloatImm, dtype: str) -> Expr:
     return tirx.const(np.array(number.value, dtype_of(number)).view(dtype).item(), dtype)
+
+
+def _in_steps(node: tirx.Cast) -> Expr:
+    """Halves then convert only to and from float32, and no true uint16 does, which would be taken for their bits."""
+    value, sides = node.value, {dtype_of(node), dtype_of(node.value)}
+    if dtype_of(value) == "uint16" and dtype_of(node).startswith("float"):
+        value = tirx.Cast("int32", value)
+    if "float16" in sides and "float32" not in sides:
+        value = tirx.Cast("float32", value)
+    return tirx.Cast(dtype_of(node), value)
 
 
 def _cast(node: tirx.Cast) -> Expr:

@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvmops.backends.gpu.rewrites import c_type, lower_primitives
+from tvmops.backends.gpu.rewrites import NARROW_INTEGERS, c_type, lower_primitives
 from tvmops.backends.opencl.helpers import IMAGES, helpers_for
 from tvmops.definition.primitives import Expr, double_halves_meaning, dtype_of, lanes_in, retyped
 from tvmops.schedules.gpu.stage import GpuStage
@@ -77,13 +77,11 @@ def _typed(number: tirx.IntImm) -> Expr:
 
 
 def _select(node: tirx.Select) -> Expr:
-    """OpenCL's `select` takes a condition for each lane, so a scalar one becomes a branch."""
+    """OpenCL's `select` takes a condition for each lane, and is ambiguous for a scalar that C has promoted to int."""
     condition = node.condition.value if isinstance(node.condition, tirx.Broadcast) else node.condition
-    return (
-        tirx.if_then_else(condition, node.true_value, node.false_value)
-        if lanes_in(condition) < lanes_in(node)
-        else node
-    )
+    if lanes_in(condition) < lanes_in(node) or dtype_of(node) in NARROW_INTEGERS:
+        return tirx.if_then_else(condition, node.true_value, node.false_value)
+    return node
 
 
 def _in_lane(index: Expr, lane: int) -> Expr:
