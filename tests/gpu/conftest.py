@@ -27,12 +27,12 @@ def sample(request):
 
 @pytest.fixture(scope="session")
 def by_algorithm():
-    """The legal configs of each algorithm, best guess first. Those that split their sums count as another."""
+    """The legal configs of each algorithm, best guess first. Each set of optional knobs counts as another."""
 
     def group(op, target):
         found = {}
         for config in configs(op, target):
-            found.setdefault((config.algorithm, "splits" in dict(config.knobs)), []).append(config)
+            found.setdefault((config.algorithm, *dict(config.knobs)), []).append(config)
         return found.values()
 
     return group

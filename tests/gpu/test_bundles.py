@@ -15,6 +15,7 @@ from tvmops.graph.layer import Layer
 from tvmops.records import Log, choose
 from tvmops.toolchain.workers import CompilePool
 
+ROOT = Path(__file__).parents[2]
 OP = tvmops.DepthwiseConv2d((1, 6, 6, 8), kernel=3, dtype="int8")
 
 
@@ -66,17 +67,19 @@ def test_the_steps_for_real_hardware_run_from_start_to_end(mock_cuda, tmp_path, 
 
     def script(*arguments):
         monkeypatch.setattr(sys, "argv", ["gpu_hardware.py", *map(str, arguments)])
-        return runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/gpu_hardware.py"))["main"]()
+        return runpy.run_path(str(ROOT / "benchmarks/gpu_hardware.py"))["main"]()
 
     monkeypatch.setattr(CompilePool, "call", call_here)
     monkeypatch.setattr(tvmops, "load_workload", lambda *_, **form: [Layer("small", OP)])
     (sanitizer := tmp_path / "compute-sanitizer").write_text('#!/bin/sh\nshift 4\n"$@" && echo ERROR SUMMARY: 0 errors')
     sanitizer.chmod(0o755)
-    script("write", "--target", "cuda:sm_86", "--folder", tmp_path / "steps", "--sample", 2, "--candidates", 2)
+    subprocess.run([sys.executable, ROOT / "examples/make_model.py", model := tmp_path / "stripes.onnx"], check=True)
+    sizes = ("--sample", 2, "--candidates", 2, "--models", model)
+    script("write", "--target", "cuda:sm_86", "--folder", tmp_path / "steps", *sizes)
     environment = os.environ | {"PYTHON": sys.executable, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
     subprocess.run(["sh", "steps/run.sh", "results"], cwd=tmp_path, env=environment, check=True)
     assert not script("read", tmp_path / "results", "--logs", tmp_path)
-    assert capsys.readouterr().out.count(": ok") == 7
+    assert capsys.readouterr().out.count(": ok") == 8
     assert choose(OP, "cuda:sm_86", 1, tmp_path / "mock-gpu.jsonl").source == str(tmp_path / "mock-gpu.jsonl")
 
 

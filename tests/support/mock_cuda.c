@@ -1,5 +1,6 @@
 /* A libcuda whose modules are libraries made with emulator.h. It is compiled against NVIDIA's own header.
- * It insists on initialization, a current context and valid addresses. MOCK_CUDA_FAULT makes launches fail. */
+ * It insists on initialization, a current context and valid addresses. MOCK_CUDA_FAULT makes launches fail,
+ * and MOCK_CUDA_SM gives another compute capability. */
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>
@@ -11,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#define SM atoi(getenv("MOCK_CUDA_SM") ?: "86")
 #define READY \
   if (!is_initialized) return CUDA_ERROR_NOT_INITIALIZED
 #define CURRENT \
@@ -87,8 +89,8 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8 : 6;
-  return *value == 8 || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : CUDA_ERROR_INVALID_VALUE;
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = SM / 10, 0;
+  return *value = SM % 10, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0 : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
@@ -110,7 +112,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   CURRENT;
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > 99 << 10) return CUDA_ERROR_INVALID_VALUE;
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  if (value > (SM == 90 ? 227 : SM > 75 ? 99 : 64) << 10) return CUDA_ERROR_INVALID_VALUE;
   return function->shared_limit = value, 0;
 }
 
@@ -179,7 +182,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   if (config->gridDimY * config->gridDimZ * config->blockDimY * config->blockDimZ != 1 || config->blockDimX > 1024 ||
       config->sharedMemBytes > function->shared_limit || extra)
     return CUDA_ERROR_INVALID_VALUE;
-  if (config->numAttrs) return CUDA_ERROR_NOT_SUPPORTED; /* overlapping launches came after sm_86 */
+  if (config->numAttrs && SM < 90) return CUDA_ERROR_NOT_SUPPORTED; /* launches cannot overlap */
   if (getenv("MOCK_CUDA_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
   Launch launch = {function, config->gridDimX, config->blockDimX, config->sharedMemBytes};
   /* The real driver knows their number from the code. The runtime also ends them with NULL. */

@@ -35,7 +35,7 @@ def gpu_preset(name: str) -> Target:
         raise unknown("host architecture", arch, get_args(Architecture))
     if (match := re.fullmatch("cuda:sm_([1-9][0-9]{1,2})", base)) and (sm := int(match[1])) >= min(_UNITS):
         kib = _SHARED_KIB.get(sm, 99 if sm >= 80 else 48)
-        facts: dict[str, Any] = _DESKTOP | {"registers": 208, "unit_local_bytes": max(kib + 1, 64) << 10}
+        facts: dict[str, Any] = _DESKTOP | {"registers": 196, "unit_local_bytes": max(kib + 1, 64) << 10}
         gpu = Gpu("cuda", 1024, kib << 10, sm=sm, units=_UNITS.get(sm, 64), **facts)
     elif not (gpu := _OPENCL.get(base)):  # type: ignore[assignment]
         raise unknown("target", name, ["opencl", "cuda", *GPU_NAMES])
