@@ -23,7 +23,7 @@ from tvmops.toolchain import nvrtc
 # The widest copy. The C entry points refuse tensors that are not aligned to it.
 _VECTOR_BYTES = 16
 _SHARED_ARRAY = re.compile(r"__shared__ alignas\(\d+\) ([\w ]+) (\w+)_ptr\[(\d+)\];")
-_UNIT_REGISTERS, _SPARE_REGISTERS = 64 << 10, 80
+_UNIT_REGISTERS, _SPARE_REGISTERS, _SPARE_BEFORE_AMPERE = 64 << 10, 80, 112
 _INSTRUCTIONS: dict[str, Callable[..., Expr]] = {
     "from_half": lambda bits: tirx.call_pure_extern("float32", "from_half", bits),
     "to_half": lambda value: tirx.call_pure_extern("uint16", "to_half", value),
@@ -147,10 +147,8 @@ def finish(source: str, stage: GpuStage) -> str:
     """TVM's own preamble needs the toolkit's headers, which NVRTC alone lacks."""
     items = stage.grid.items
     # Left to itself, the assembler would spill a few registers to fit one more block in a multiprocessor.
-    blocks = max(
-        min(_UNIT_REGISTERS // (round_up(items, 32) * (stage.grid.registers + _SPARE_REGISTERS)), 1024 // items, 16),
-        1,
-    )
+    spare = _SPARE_REGISTERS if stage.program.target.gpu.sm >= 80 else _SPARE_BEFORE_AMPERE
+    blocks = max(min(_UNIT_REGISTERS // (round_up(items, 32) * (stage.grid.registers + spare)), 1024 // items, 16), 1)
     source = source.replace(f"__launch_bounds__({items})", f"__launch_bounds__({items}, {blocks})")
     if stage.program.target.gpu.overlaps_launches:
         # Loads through a restricted pointer are moved across the wait: inputs ahead of it, and weights behind it.
