@@ -88,5 +88,8 @@ class PhasedSpace(Space):
             threads = min(self.lead.work(knobs).tasks, 8)
             plain = (each for name, each in spaces.items() if not each.is_fallback and name != _NEVER_GUESSED)
             guesses = ((each, each.best_guess(threads)) for each in plain)
+            if self.target.api and "stages" not in knobs:
+                # A network leaves out `stages` for an input that is not aligned, which the parts share.
+                guesses = ((each, own) for each in plain for own in each if "stages" not in own)
             space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
         space.build(program, knobs)

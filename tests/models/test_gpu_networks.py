@@ -24,9 +24,8 @@ from tvmops.cli import main
 from tvmops.fuzz.drawing import random_recipe
 from tvmops.fuzz.trials import Verdict, trial
 from tvmops.graph.reference import run_graph
-from tvmops.library.compiler import compile_plans, model_request
+from tvmops.library.compiler import choose_configs, compile_plans, model_request
 from tvmops.records import Log, Record
-from tvmops.records.networks import choose_configs
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.loaded import load_network
 from tvmops.targets import get_target

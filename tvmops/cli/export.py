@@ -10,7 +10,7 @@ from tvmops.cli.output import say
 from tvmops.errors import InputError
 from tvmops.exporting.export import export
 from tvmops.frontends.model import is_model
-from tvmops.records import choose
+from tvmops.records.lookup import tuned_choice
 
 _NOT_WHOLE = {
     True: "--dtype and --layout neither quantize nor convert a model, which keeps the types of its file. Quantize it "
@@ -51,7 +51,7 @@ def run(options: Namespace) -> int:
         on_check=say,
     )
     for target in targets:
-        tuned = sum(choose(op, target, threads, options.log, device_model).source != "default" for op in ops.values())
+        tuned = sum(bool(tuned_choice(op, target, threads, options.log, device_model)) for op in ops.values())
         say(f"{target}, threads={threads}: {tuned} of {len(ops)} layers tuned")
     for path in paths:
         say(f"Wrote {path}")

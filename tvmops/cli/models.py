@@ -24,7 +24,7 @@ from tvmops.cli.output import print_table, say
 from tvmops.errors import InputError, ToolError
 from tvmops.frontends.model import Model
 from tvmops.graph.tensors import Port
-from tvmops.records.networks import choose_configs
+from tvmops.library.compiler import choose_configs
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.targets import api_of
 from tvmops.testing.networks import random_inputs, tapped_on

@@ -10,11 +10,12 @@ from tvmops.backends.manifest import CompiledNode, Launch
 from tvmops.errors import InputError
 from tvmops.graph.nodes import Graph, SingleOperator
 from tvmops.graph.signature import Signature, signature_of
-from tvmops.library.identity import generator_identity
+from tvmops.library.identity import generator_identity, graph_digest
 from tvmops.library.plan import Plan
 from tvmops.ops import Operator
 from tvmops.records.log import LogPath
-from tvmops.records.networks import choose_configs, packing_alike
+from tvmops.records.lookup import Choice
+from tvmops.records.networks import node_choices, packing_alike, tuned_choices
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
 from tvmops.toolchain.cache import Entry
@@ -42,6 +43,19 @@ def refuse_options(**options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise InputError(f"{name} applies to single operators, not to a whole model; leave it out")
+
+
+def choose_configs(
+    graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None
+) -> list[Choice]:
+    """One for each node. The estimates take seconds for a whole network, so their outcome is cached."""
+    tuned = tuned_choices(graph, target, threads, log, device_model)
+    identity = generator_identity(node.op for node in graph.nodes)
+    entry = Entry("configs", (graph_digest(graph), target, threads, list(tuned.values()), identity))
+    if content := entry.read():
+        return pickle.loads(content)
+    entry.write(pickle.dumps(choices := node_choices(graph, target, threads, tuned)))
+    return choices
 
 
 def model_request(graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Request:

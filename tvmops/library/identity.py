@@ -9,6 +9,8 @@ from pathlib import Path
 
 import tvmops
 from tvmops import schedules
+from tvmops.graph.nodes import Graph
+from tvmops.graph.signature import signature_of
 from tvmops.ops import Operator
 from tvmops.toolchain.cache import source_digest
 
@@ -16,7 +18,10 @@ from tvmops.toolchain.cache import source_digest
 def generator_identity(ops: Iterable[Operator]) -> tuple[object, ...]:
     """Changes with anything that could change generated code, and is found without importing TVM."""
     package = Path(tvmops.__file__).parent
-    folders = [package / name for name in ("ops", "definition", "targets", "graph", "backends", "library", "toolchain")]
+    folders = [
+        package / name
+        for name in ("ops", "definition", "targets", "graph", "records", "backends", "library", "toolchain")
+    ]
     tvm = importlib.util.find_spec("tvm")
     installed = tvm and tvm.origin and Path(tvm.origin).stat().st_mtime_ns
     kinds = {*map(type, ops), *schedules.space_classes()}
@@ -25,6 +30,19 @@ def generator_identity(ops: Iterable[Operator]) -> tuple[object, ...]:
         installed,
         sorted(filter(None, map(_outside_source, kinds))),
     )
+
+
+def graph_digest(graph: Graph) -> str:
+    """Of the nodes, their wiring and their weights."""
+    digest, numbers = hashlib.sha256(), {port.buffer: index for index, port in enumerate(graph.ports)}
+    digest.update(repr((len(graph.inputs), [port.buffer for port in graph.ports])).encode())
+    for node in graph.nodes:
+        signature, tensors = signature_of(node)
+        wiring = [(numbers.setdefault(buffer, len(numbers)), buffer.size, view.offset) for buffer, view in tensors]
+        digest.update(repr((signature, wiring)).encode())
+        for array in (node.weights, node.bias, *(x.buffer.data for x in tensors)):
+            digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
+    return digest.hexdigest()
 
 
 def _outside_source(kind: type) -> str:

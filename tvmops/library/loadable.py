@@ -3,7 +3,6 @@
 A plan's library holds only its object code and its tables, so it links quickly and shares its loader's threads.
 """
 
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,12 +10,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-from tvmops.graph.nodes import Graph, SingleOperator
-from tvmops.graph.signature import signature_of
+from tvmops.graph.nodes import SingleOperator
 from tvmops.library.compiler import Request, compile_plans
 from tvmops.library.drivers import api_flags, driver_library
 from tvmops.library.glibc import system_libraries
-from tvmops.library.identity import generator_identity
+from tvmops.library.identity import generator_identity, graph_digest
 from tvmops.library.plan import Plan
 from tvmops.library.source import C_SOURCES, Source
 from tvmops.library.status import constants_header
@@ -60,7 +58,7 @@ def library_for(request: Request, cc: Compiler = None, directory: str | Path | N
 
     if directory is None:
         key = (
-            _digest(request.graph),
+            graph_digest(request.graph),
             *request[1:],
             toolchain.identity,
             generator_identity(node.op for node in request.graph.nodes),
@@ -105,16 +103,3 @@ def build_support(
     return cached(
         name, (sources, flags, api, toolchain.identity, constants_header(), source_digest(C_SOURCES.parent)), make
     )
-
-
-def _digest(graph: Graph) -> str:
-    """Of the nodes, their wiring and their weights."""
-    digest, numbers = hashlib.sha256(), {port.buffer: index for index, port in enumerate(graph.ports)}
-    digest.update(repr((len(graph.inputs), [port.buffer for port in graph.ports])).encode())
-    for node in graph.nodes:
-        signature, tensors = signature_of(node)
-        wiring = [(numbers.setdefault(buffer, len(numbers)), buffer.size, view.offset) for buffer, view in tensors]
-        digest.update(repr((signature, wiring)).encode())
-        for array in (node.weights, node.bias, *(x.buffer.data for x in tensors)):
-            digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
-    return digest.hexdigest()

@@ -35,8 +35,11 @@ def choose(
     which is used only when no log has better.
     """
     target = targets.get_target(target)
-    tuned = tuned_choice(op, target, threads, log, device_model)
-    return tuned or Choice(schedules.default_config(op.tuning_form(), target, target.threads(threads)), "default")
+    return tuned_choice(op, target, threads, log, device_model) or default_choice(op, target, threads)
+
+
+def default_choice(op: Operator, target: Target, threads: int) -> Choice:
+    return Choice(schedules.default_config(op.tuning_form(), target, target.threads(threads)), "default")
 
 
 def tuned_choice(

@@ -8,17 +8,22 @@ from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.signature import lead_of
 from tvmops.ops import ActivatedImage, Operator
 from tvmops.records.log import LogPath
-from tvmops.records.lookup import Choice, choose, tuned_choice
+from tvmops.records.lookup import Choice, default_choice, tuned_choice
 from tvmops.schedules.config import Config
 from tvmops.targets import Target
 
 
-def choose_configs(
+def tuned_choices(
     graph: Graph, target: Target, threads: int, log: LogPath | None, device_model: str | None
-) -> list[Choice]:
-    """One for each node."""
-    tuned = dict.fromkeys(node.op for node in graph.nodes if node.op.is_tuned_in_models)
-    choices = {op: _choose(op, target, threads, log, device_model) for op in tuned}
+) -> dict[Operator, Choice | None]:
+    """What the logs have for each layer."""
+    layers = dict.fromkeys(node.op for node in graph.nodes if node.op.is_tuned_in_models)
+    return {op: _tuned(op, target, threads, log, device_model) for op in layers}
+
+
+def node_choices(graph: Graph, target: Target, threads: int, tuned: Mapping[Operator, Choice | None]) -> list[Choice]:
+    """Estimates fill in what is not `tuned`, and overrule what would not suit the network."""
+    choices = {op: choice or default_choice(op, target, threads) for op, choice in tuned.items()}
     layers = [(node.op, choices[node.op].config) for node in graph.nodes if node.op in choices]
     for (op, alone), config in zip(layers, schedules.in_network(layers, target, threads), strict=True):
         if config != alone:
@@ -61,14 +66,13 @@ def packing_alike(shapes: Sequence[tuple[Graph, Sequence[Config]]], target: Targ
     return chosen
 
 
-def _choose(op: Operator, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Choice:
+def _tuned(op: Operator, target: Target, threads: int, log: LogPath | None, device_model: str | None) -> Choice | None:
     """A layer that writes into a concatenation can take the record of the same layer without a channel stride."""
-    choice = choose(op, target, threads, log, device_model)
-    if choice.source != "default" or not isinstance(op, ActivatedImage):
+    if (choice := tuned_choice(op, target, threads, log, device_model)) or not isinstance(op, ActivatedImage):
         return choice
     dense = op.replace(input_channel_stride=None, output_channel_stride=None)
     other = None if dense == op else tuned_choice(dense, target, threads, log, device_model)
-    return other if other and schedules.is_legal(op, target, other.config) else choice
+    return other if other and schedules.is_legal(op, target, other.config) else None
 
 
 def _winograd_depth(graph: Graph, choices: Mapping[Operator, Choice]) -> int:

@@ -8,13 +8,12 @@ import numpy as np
 from tvmops import records, schedules
 from tvmops.errors import DeviceError, InputError
 from tvmops.graph.nodes import Graph, SingleOperator
-from tvmops.library.compiler import refuse_options
+from tvmops.library.compiler import choose_configs, refuse_options
 from tvmops.library.status import Status, thread_count
 from tvmops.ops import Image, ImageOperator, Operator
 from tvmops.ops.arguments import Parameters, as_array, check_dtype, take_parameters, wide_shape
 from tvmops.records.log import LogPath
 from tvmops.records.lookup import Choice
-from tvmops.records.networks import choose_configs
 from tvmops.runtime.arrays import new_storage, real_channels, storage_of
 from tvmops.runtime.device_arrays import ARRAYS
 from tvmops.runtime.model_network import ModelNetwork

@@ -17,6 +17,7 @@ from tvmops.errors import ToolError
 _SEAL_BYTES = hashlib.sha256().digest_size
 # Ours, and the OpenCL programs that the C runtime keeps here.
 _ENTRY = re.compile(r"[0-9a-f]{40}-.+|tvmops-[0-9a-f]{16}\.bin")
+_SOURCES = (".py", ".c", ".h", ".jinja", ".toml")
 LIMIT_BYTES = 1 << 30
 # An entry that was used so recently may be about to be loaded.
 _IN_USE_SECONDS = 300
@@ -50,7 +51,7 @@ def source_digest(*folders: Path) -> str:
     """Changes with any source file under `folders`."""
     digest = hashlib.sha256()
     for folder in folders:
-        for path in sorted(path for path in folder.rglob("*.*") if path.suffix in (".py", ".c", ".h", ".jinja")):
+        for path in sorted(path for path in folder.rglob("*.*") if path.suffix in _SOURCES):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 
