@@ -58,7 +58,12 @@ class Sums:
         self.first = stage.let(channels.first(self.tile))
         shape = (knobs.get("rows", 1) * knobs["pixels"], channels.vectors, channels.lanes)
         self.totals = stage.private("totals", shape, space.format.accumulator)
-        starts = copied(shape[1:], lambda vector, lane: self.arithmetic.start(self._parameters(vector, lane)), "starts")
+
+        def start(vector: Expr, lane: Expr) -> Expr:
+            return self.arithmetic.start(self._parameters(vector, lane))
+
+        # As a tile of its own, the bias is loaded once and with no branch.
+        starts = start if self._splits == 1 else copied(shape[1:], start, "starts")
         has_bias = self._splits == 1 or split < 1
         stage.assign(self.totals, lambda _, vector, lane: select(has_bias, starts(vector, lane), self.arithmetic.zero))
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -103,10 +104,13 @@ def export(
             return dataclasses.replace(first, other_shapes=tuple(others))
 
         groups = [Group(key, list(map(joined, own))) for key, own in requests.items()]
-        if checker:
-            for same_target in zip(*(group.plans for group in groups), strict=True):
-                checker.check([shape for plan in same_target for shape in plan.shapes])
-        return package(name, groups, toolchain)
+        # The C compiler has a core to itself while the code is checked.
+        with ThreadPoolExecutor(1) as pool:
+            files = pool.submit(package, name, groups, toolchain)
+            if checker:
+                for same_target in zip(*(group.plans for group in groups), strict=True):
+                    checker.check([shape for plan in same_target for shape in plan.shapes])
+            return files.result()
 
     return _write(directory, make)
 

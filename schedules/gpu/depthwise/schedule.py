@@ -1,6 +1,8 @@
 """Depthwise convolution. A work item loads each input under its tile once, or once for each row of taps."""
 
-from tvmops.definition.primitives import Expr
+import math
+
+from tvmops.definition.primitives import Expr, TeTensor
 from tvmops.ops import Sweep
 from tvmops.ops.geometry import minimum, unravel
 from tvmops.schedules.cpu.facts import WindowAxis
@@ -26,14 +28,17 @@ def build(program: Program, space: DepthwiseSpace, knobs: Knobs) -> None:
     sums = Sums(stage, space, knobs, block, item, space.words)
     stage.image = sums.weights if knobs["image"] else None
     taps = down.sweep.taps, across.sweep.taps
-    weights = stage.private("own_weights", (taps[0] * taps[1], 1, knobs["lanes"]), sums.weights.dtype)
 
-    def read_weights(first: Expr) -> None:
-        stage.assign(weights, lambda tap, _, lane: sums.weights[block, first + tap, 0, item * knobs["lanes"] + lane])
+    def weights_from(first: Expr) -> TeTensor:
+        return sums.read_weights(math.prod(taps), lambda tap, *slot: sums.weights[(block, first + tap, *slot)], item)
 
-    is_unrolled = taps == op.kernel
-    if is_unrolled:
-        read_weights(0)
+    early = None
+    if taps == op.kernel and space.gpu.overlaps_launches:
+        early, weights = (
+            stage.private("own_weights", (space.words, 1, knobs["lanes"]), sums.weights.dtype),
+            weights_from(0),
+        )
+        stage.assign(early, lambda *index: weights[index])
     stage.await_input()
     with stage.loop(rows.taps // taps[0]) as ky, stage.loop(columns.taps // taps[1]) as kx:
 
@@ -47,9 +52,7 @@ def build(program: Program, space: DepthwiseSpace, knobs: Knobs) -> None:
             return operands[down.position(row, tap_row) * across.capacity + across.position(column, tap_column), lane]
 
         operands = sums.operands(copied((down.capacity * across.capacity, knobs["lanes"]), element))
-        if not is_unrolled:
-            read_weights(ky * columns.taps + kx)
-        sums.add(operand, weights)
+        sums.add(operand, weights_from(ky * columns.taps + kx) if early is None else early)
     start = (n * rows.outputs + y) * columns.outputs + x
     sums.store(
         lambda pixel: start + pixel // width * columns.outputs + pixel % width,
