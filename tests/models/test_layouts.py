@@ -86,3 +86,22 @@ def test_pixels_that_would_collide_in_the_cache_are_padded(make, agrees):
     model = load_model(make.save(pointwise(make, y, 512, 1)))
     assert agrees(model) == ["stem", "depthwise + add", "pointwise"]
     assert model.nodes[1].op.input.channel_stride == 528
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+@pytest.mark.parametrize(
+    ("size", "window", "kernel"),
+    [
+        ((4, 4), {"dilations": [2, 2], "pads": [6] * 4}, (3, 3)),
+        ((5, 9), {"dilations": [6, 6], "pads": [18] * 4}, (1, 3)),
+        ((1, 2), {"pads": [3] * 4, "strides": [2, 2]}, (1, 2)),
+        ((3, 3), {"dilations": [2, 1], "pads": [3, 0, 9, 6]}, (2, 3)),
+        ((4, 4), {"pads": [3] * 4}, (7, 7)),
+    ],
+)
+def test_taps_that_meet_only_padding_are_dropped(make, agrees, groups, size, window, kernel):
+    y = make.Conv(make.input(2, 8, *size), make.weights(8, 8 // groups, 7, 7), make.weights(8), group=groups, **window)
+    model = load_model(make.save(make.Relu(y)))
+    agrees(model)
+    assert [layer.op.kernel for layer in model.layers] == [kernel]
+    NetworkTester(model).test()
