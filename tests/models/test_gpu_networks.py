@@ -29,7 +29,7 @@ from tvmops.records import Log, Record
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.loaded import load_network
 from tvmops.targets import get_target
-from tvmops.testing.networks import random_inputs
+from tvmops.testing.networks import NetworkTester, random_inputs
 from tvmops.toolchain import nvrtc
 
 
@@ -85,6 +85,29 @@ def test_a_misaligned_input_is_not_copied_asynchronously(misaligned, tmp_path):
         Record("winner", op.tuning_form(), target.name, 1, "A", config, schedules.version(config.algorithm), 1, 2)
     )
     assert "stages" not in dict(choose_configs(misaligned, target, 1, log.path, "A")[index].config.knobs)
+
+
+def test_hopper_tensor_cores_take_epilogues_and_write_into_concatenations(mock_cuda, make, monkeypatch):
+    monkeypatch.setenv("MOCK_CUDA_SM", "90")
+
+    def convolved(x, inputs, outputs):
+        return make.Conv(x, make.weights(outputs, inputs, 3, 3), make.weights(outputs), pads=[1] * 4)
+
+    x = make.Relu(convolved(make.input(1, 3, 6, 7), 3, 64))
+    residual, gated = make.Add(convolved(x, 64, 64), x), make.Mul(convolved(x, 64, 70), make.weights(1, 1, 6, 7))
+    model = load_model(make.save(convolved(make.Concat(gated, residual, axis=1), 134, 8)), precision="float16")
+    monkeypatch.setattr(schedules, "default_config", _with_warpgroups)
+    choices = choose_configs(model, get_target("cuda:sm_90"), 1, None, "Mock GPU")
+    fused = [choice.config.algorithm for node, choice in zip(model.nodes, choices, strict=True) if node.epilogue]
+    assert fused == ["warpgroup"] * 2
+    with open_device(None, "cuda") as device:
+        NetworkTester(model).test("cuda", device)
+
+
+def _with_warpgroups(op, target, threads, default_config=schedules.default_config):
+    """Such small layers might not get them by default."""
+    space = schedules._spaces(op, target).get("warpgroup")
+    return tvmops.Config("warpgroup", **space.best_guess(threads)) if space else default_config(op, target, threads)
 
 
 def test_a_run_is_one_graph_whatever_its_buffers(mock_cuda, chain):

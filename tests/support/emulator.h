@@ -112,7 +112,8 @@ template <int bytes, unsigned padding, class Word, class Element>
 void start_copy(Word *to, const Element *from, int offset, bool inside) {
   from += offset;
   Copies &own = copies[threadIdx.x];
-  if ((uintptr_t)to % bytes || (inside && (uintptr_t)from % bytes) || own.started - own.arrived == 256) __builtin_trap();
+  if ((uintptr_t)to % bytes || (inside && (uintptr_t)from % bytes)) __builtin_trap();
+  if (own.started - own.arrived == 256) __builtin_trap();
   auto &copy = own.ring[own.started++ % 256] = {to, own.group, bytes, {padding, padding, padding, padding}};
   if (inside) memcpy(copy.words, from, bytes);
   memset(to, POISON, bytes);

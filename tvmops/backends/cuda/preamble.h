@@ -93,8 +93,8 @@ __device__ __forceinline__ void tensor_product(uint *even, uint *odd, const int 
 /* Copies from global to shared memory that run in the background. A thread commits those that it has started as a
  * group, and later waits until only so many of its newest groups are pending. */
 #if __CUDA_ARCH__ >= 800
-/* Unless the source is `inside` its tensor, it is not read, and each word becomes `padding`. A copy's own `offset` comes
- * apart from the address that it shares with others, or the compiler would work out the whole for each. */
+/* Unless the source is `inside` its tensor, it is not read, and each word becomes `padding`. A copy's own `offset` is
+ * passed apart from the address that it shares with others, or the compiler would work out the whole for each. */
 template <int bytes, uint padding, class Word, class Element>
 __device__ __forceinline__ void start_copy(Word *to, const Element *from, int offset, bool inside) {
   uint shared = (uint)__cvta_generic_to_shared(to);
@@ -138,7 +138,9 @@ __device__ __forceinline__ uint64_t matrix_descriptor(const int *rows, int word)
   return descriptor;
 }
 
-__device__ __forceinline__ void show_copies_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ __forceinline__ void show_copies_to_warpgroups() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 __device__ __forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
