@@ -22,7 +22,7 @@ _BANKS = 32
 
 def swizzled(row: Extent, word: Extent, pitch: int = _BANKS, piece: int = VECTOR_WORDS) -> Extent:
     """A word's place in rows of `pitch`. The pieces of a row change places, so that those which a warp reads together
-    lie in different banks. Padding would do that too, but `cp.async` is far slower unless lines stay whole."""
+    lie in different banks. Padding would do that too, but `cp.async` is fastest into whole, aligned lines."""
     line = min(pitch, _BANKS)
     return row * pitch + (word // piece ^ row // (_BANKS // line) % (line // piece)) * piece + word % piece
 
