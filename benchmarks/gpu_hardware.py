@@ -22,7 +22,9 @@ import tvmops
 from tvmops import testing
 from tvmops.bench.bundles.collect import collect
 from tvmops.bench.bundles.write import BundleWriter
+from tvmops.bench.contenders import Contender
 from tvmops.cli.bench import print_report
+from tvmops.cli.models import print_contenders
 
 STEPS = ("validate", "compare", "models", "tune", "sanitize")
 # The speed-ups over cuDNN to aim for.
@@ -107,10 +109,8 @@ def read(options):
                 print_report(found.report)
                 print_gains(found.report)
             for model in found.models:
-                print(
-                    f"{model.name}:",
-                    "; ".join(f"{name} {seconds * 1e6:.0f} µs" for name, seconds, *_ in model.contenders),
-                )
+                print(model.name)
+                print_contenders([Contender(*row) for row in model.contenders], model.declined)
     print(*(f"{name}: {'ok' if passed else 'FAILED'}" for name, passed in verdicts.items()), sep="\n")
     return bool(verdicts) and all(verdicts.values())
 

@@ -45,8 +45,8 @@ class GpuSpace(Space):
 
     @cached_property
     def prices(self) -> Mapping[str, float]:
-        tables = cost_table(self.gpu.api)
-        return tables.get(self.algorithm) or tables["unfitted"]
+        """Where a table lacks an algorithm, OpenCL's analytic prices serve."""
+        return cost_table(self.gpu.api).get(self.algorithm) or cost_table("opencl")["unfitted"]
 
     def __init__(self, op: Operator, target: Target) -> None:
         super().__init__(op, target)
@@ -66,7 +66,11 @@ class GpuSpace(Space):
 
     def __contains__(self, knobs: Knobs) -> bool:
         """A knob that is left out has its plain meaning, so one config may be a part of another."""
-        return knobs in self.groups[0]
+        return frozenset(knobs.items()) in self._members
+
+    @cached_property
+    def _members(self) -> set[frozenset[tuple[str, int]]]:
+        return {frozenset(knobs.items()) for knobs in self.groups[0]}
 
     def _is_within_limits(self, launch: Grid) -> bool:
         gpu = self.gpu

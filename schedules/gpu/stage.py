@@ -22,7 +22,7 @@ class GpuStage(Stage):
     """
 
     def __init__(self, program: Program, grid: Grid, reads_weights_early: bool = False) -> None:
-        super().__init__("kernel", [grid.groups], (), program.with_epilogue)
+        super().__init__("kernel", [grid.groups], (), self._with_epilogue)
         self.program, self.grid = program, grid
         self.input, self.output = program.inputs[0].tensor, program.outputs[0].tensor
         self.item = tirx.Var("item", "int32")
@@ -33,6 +33,12 @@ class GpuStage(Stage):
         program.stages.append(self)
         if not reads_weights_early:
             self.await_input()
+
+    def _with_epilogue(self, scatter: Scatter) -> Scatter:
+        finished = self.program.with_epilogue(scatter, reads_first=True)
+        if (values := finished.values) is scatter.values:
+            return finished
+        return finished._replace(values=copied(values.shape, lambda *index: values[index], "results"))
 
     @property
     def arguments(self) -> list[TeTensor]:

@@ -78,7 +78,7 @@ class _PartProgram(Program):
             return _Picked(self._whole.parameter("weights"), weight)
         return _Picked(self._whole.parameter("bias"), lambda k: k % op.filters)
 
-    def with_epilogue(self, scatter: Scatter) -> Scatter:
+    def with_epilogue(self, scatter: Scatter, reads_first: bool = False) -> Scatter:
         if scatter.into is not self.outputs[0].tensor:
             return scatter
         values, into, place, where = _in_pieces(scatter, self._unbroken_channels)
@@ -95,7 +95,7 @@ class _PartProgram(Program):
             return (self._address(first_lane(index)) + index[-1] * channel_step,)
 
         is_guarded = where or self._tests(tirx.const(0, "int32"))
-        return self._whole.with_epilogue(Scatter(values, into, moved, is_stored if is_guarded else None))
+        return self._whole.with_epilogue(Scatter(values, into, moved, is_stored if is_guarded else None), reads_first)
 
     @property
     def _unbroken_channels(self) -> int | None:

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 # Each part is compiled. Past these, the generic schedule takes the operator.
 _MOST_PARTS, _LARGEST_STRIDE = 16, 64
-# Winograd has its own bound on errors, which a config of another name would hide.
-_NEVER_GUESSED = "winograd"
 
 SpacesOf = Callable[[Operator, Target], Mapping[str, Space]]
 
@@ -86,10 +84,8 @@ class PhasedSpace(Space):
         spaces = self._spaces_of(program.op, self.target)
         if (space := spaces.get(self.algorithm)) is None or knobs not in space:
             threads = min(self.lead.work(knobs).tasks, 8)
-            plain = (each for name, each in spaces.items() if not each.is_fallback and name != _NEVER_GUESSED)
+            # Winograd has its own bound on errors, which a config of another name would hide.
+            plain = (each for name, each in spaces.items() if not each.is_fallback and name != "winograd")
             guesses = ((each, each.best_guess(threads)) for each in plain)
-            if self.target.api and "stages" not in knobs:
-                # A network leaves out `stages` for an input that is not aligned, which the parts share.
-                guesses = ((each, own) for each in plain for own in each if "stages" not in own)
             space, knobs = min(guesses, key=lambda guess: guess[0].estimate(guess[1], threads))
         space.build(program, knobs)

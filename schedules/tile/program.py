@@ -110,17 +110,12 @@ class Program:
         self.tables[tensor.op.name] = values
         return tensor
 
-    def with_epilogue(self, scatter: Scatter) -> Scatter:
+    def with_epilogue(self, scatter: Scatter, reads_first: bool = False) -> Scatter:
         """A tile for the output passes through the node's epilogue first, and takes the output's float type."""
         output, view = self.outputs[0]
         if scatter.into is not output:
             return scatter
-        on_gpu = bool(self.target.api)
-        values = as_float(followed(scatter, view, self.epilogue, reads_first=on_gpu).values, view.dtype)
-        if on_gpu and values is not scatter.values:
-            # A GPU stores a vector only from a plain copy.
-            return scatter._replace(values=te.compute(values.shape, lambda *index: values[index], name="results"))
-        return scatter._replace(values=values)
+        return scatter._replace(values=as_float(followed(scatter, view, self.epilogue, reads_first).values, view.dtype))
 
     def tiles(self, extent: Extent, size: int) -> Tiles:
         if isinstance(extent, int):

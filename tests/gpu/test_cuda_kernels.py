@@ -75,9 +75,9 @@ def test_the_tensor_cores_of_each_generation_are_right(op, sm, mock_cuda, by_alg
 def test_a_kernel_that_may_start_early_waits_before_it_touches_a_tensor(op, by_algorithm):
     target = get_target("cuda:sm_90")
     for config, *_ in by_algorithm(op, target):
-        for body in re.findall(
-            r"tvmops_kernel\([^;]*?\{(\n.*?)\n\}", source_text(op, target, config, "gpu"), re.DOTALL
-        ):
+        bodies = re.findall(r"tvmops_kernel\([^;]*?\{(\n.*?)\n\}", source_text(op, target, config, "gpu"), re.DOTALL)
+        assert bodies, config
+        for body in bodies:
             before, wait, _ = body.partition("\n  await_previous_kernel();")
             assert wait, config
             assert not re.search(r"\b(input|output)\[", before), config

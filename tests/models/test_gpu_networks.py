@@ -16,7 +16,7 @@ from support.gpus import OnMockGpu, run_offline
 from support.tflite_models import Maker
 
 import tvmops
-from tvmops import InputError, load_model, schedules
+from tvmops import Config, InputError, load_model, schedules
 from tvmops.bench.bundles.collect import collect
 from tvmops.bench.bundles.write import BundleWriter
 from tvmops.bench.rivals.torch_layers import with_layers_gathered
@@ -25,7 +25,6 @@ from tvmops.fuzz.drawing import random_recipe
 from tvmops.fuzz.trials import Verdict, trial
 from tvmops.graph.reference import run_graph
 from tvmops.library.compiler import choose_configs, compile_plans, model_request
-from tvmops.records import Log, Record
 from tvmops.runtime.devices import open_device
 from tvmops.runtime.loaded import load_network
 from tvmops.targets import get_target
@@ -77,14 +76,24 @@ def test_narrow_integers_wrap_and_are_not_taken_for_halves(api, make, dtype):
     np.testing.assert_array_equal(tvmops.build(model, target=api)(*inputs), *run_graph(model, inputs))
 
 
-def test_a_misaligned_input_is_not_copied_asynchronously(misaligned, tmp_path):
-    target, log = get_target("cuda:sm_86"), Log(tmp_path / "log")
-    index, op = next((i, node.op) for i, node in enumerate(misaligned.nodes) if node.inputs[0].view.offset == 17)
-    config = next(config for config in tvmops.configs(op, target) if "stages" in dict(config.knobs))
-    log.append(
-        Record("winner", op.tuning_form(), target.name, 1, "A", config, schedules.version(config.algorithm), 1, 2)
-    )
-    assert "stages" not in dict(choose_configs(misaligned, target, 1, log.path, "A")[index].config.knobs)
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("lead", [1, 2, 6])
+def test_asynchronous_copies_take_an_input_that_starts_anywhere(mock_cuda, make, monkeypatch, precision, lead):
+    def with_stages(op, target, threads, default_config=schedules.default_config):
+        staged = (Config(s.algorithm, **k) for s in schedules._spaces(op, target).values() for k in s if "stages" in k)
+        return next(staged, None) or default_config(op, target, threads)
+
+    def convolved(x, inputs, outputs):
+        return make.Conv(x, make.weights(outputs, inputs, 3, 3), make.weights(outputs), pads=[1] * 4)
+
+    wide = convolved(make.input(1, 3, 6, 7), 3, 40)
+    model = load_model(make.save(convolved(make.Slice(wide, [lead], [lead + 32], [1]), 32, 16)), precision=precision)
+    monkeypatch.setattr(schedules, "default_config", with_stages)
+    choices = choose_configs(model, get_target("cuda:sm_86"), 1, None, "Mock GPU")
+    staged = [node for node, choice in zip(model.nodes, choices, strict=True) if "stages" in dict(choice.config.knobs)]
+    assert lead in [node.inputs[0].view.offset for node in staged]
+    with open_device(None, "cuda") as device:
+        NetworkTester(model).test("cuda", device)
 
 
 def test_hopper_tensor_cores_take_epilogues_and_write_into_concatenations(mock_cuda, make, monkeypatch):

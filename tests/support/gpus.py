@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import math
 import os
 import subprocess
 import sys
@@ -126,7 +125,7 @@ def mock_cuda(mock_driver, monkeypatch):
     monkeypatch.setenv("TVMOPS_CACHE_DIR", str(mock_driver.parent / "cache"))
     monkeypatch.setattr(nvrtc, "compile_cubin", compile_for_cpu)
     # Workers would use the real NVRTC.
-    monkeypatch.setattr("tvmops.toolchain.workers._WORTH_A_POOL", math.inf)
+    monkeypatch.setattr("tvmops.toolchain.forkserver.is_worker", True)
     yield ctypes.CDLL(str(mock_driver))
     host_gpu.cache_clear()
 

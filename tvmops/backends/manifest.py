@@ -37,7 +37,6 @@ class Launch(NamedTuple):
     items: int = 0
     code: bytes = b""  # OpenCL C, or a cubin
     shared_bytes: int = 0  # CUDA's dynamic shared memory
-    overlaps: bool = False  # whether it waits for the stream's previous kernel itself, and so may be started early
 
 
 class Variant(NamedTuple):

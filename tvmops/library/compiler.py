@@ -10,7 +10,7 @@ from tvmops.backends.manifest import CompiledNode, Launch
 from tvmops.errors import InputError
 from tvmops.graph.nodes import Graph, SingleOperator
 from tvmops.graph.signature import Signature, signature_of
-from tvmops.library.identity import generator_identity, graph_digest
+from tvmops.library.identity import generator_identity, structure_digest
 from tvmops.library.plan import Plan
 from tvmops.ops import Operator
 from tvmops.records.log import LogPath
@@ -51,7 +51,7 @@ def choose_configs(
     """One for each node. The estimates take seconds for a whole network, so their outcome is cached."""
     tuned = tuned_choices(graph, target, threads, log, device_model)
     identity = generator_identity(node.op for node in graph.nodes)
-    entry = Entry("configs", (graph_digest(graph), target, threads, list(tuned.values()), identity))
+    entry = Entry("configs", (structure_digest(graph), target, threads, list(tuned.values()), identity))
     if content := entry.read():
         return pickle.loads(content)
     entry.write(pickle.dumps(choices := node_choices(graph, target, threads, tuned)))

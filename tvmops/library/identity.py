@@ -32,15 +32,22 @@ def generator_identity(ops: Iterable[Operator]) -> tuple[object, ...]:
     )
 
 
-def graph_digest(graph: Graph) -> str:
-    """Of the nodes, their wiring and their weights."""
+def structure_digest(graph: Graph) -> str:
+    """Of the nodes and their wiring."""
     digest, numbers = hashlib.sha256(), {port.buffer: index for index, port in enumerate(graph.ports)}
     digest.update(repr((len(graph.inputs), [port.buffer for port in graph.ports])).encode())
     for node in graph.nodes:
         signature, tensors = signature_of(node)
         wiring = [(numbers.setdefault(buffer, len(numbers)), buffer.size, view.offset) for buffer, view in tensors]
         digest.update(repr((signature, wiring)).encode())
-        for array in (node.weights, node.bias, *(x.buffer.data for x in tensors)):
+    return digest.hexdigest()
+
+
+def graph_digest(graph: Graph) -> str:
+    """Of the structure and the weights."""
+    digest = hashlib.sha256(structure_digest(graph).encode())
+    for node in graph.nodes:
+        for array in (node.weights, node.bias, *(x.buffer.data for x in signature_of(node)[1])):
             digest.update(b"none" if array is None else hashlib.sha256(array.tobytes()).digest())
     return digest.hexdigest()
 

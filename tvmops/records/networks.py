@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tvmops import schedules
-from tvmops.graph.nodes import Graph, Node
-from tvmops.graph.signature import lead_of
+from tvmops.graph.nodes import Graph
 from tvmops.ops import ActivatedImage, Operator
 from tvmops.records.log import LogPath
 from tvmops.records.lookup import Choice, default_choice, tuned_choice
@@ -32,19 +31,9 @@ def node_choices(graph: Graph, target: Target, threads: int, tuned: Mapping[Oper
     for op, (config, _) in choices.items():
         if (accurate := schedules.within_depth(op, config, depth, target, threads)) != config:
             choices[op] = Choice(accurate, f"estimate for {depth} Winograd layers in a row")
-    return [_for_node(node, choices.get(node.op), target, threads) for node in graph.nodes]
-
-
-def _for_node(node: Node, choice: Choice | None, target: Target, threads: int) -> Choice:
-    """Other loads get narrower for an input that is not aligned, but asynchronous copies have a fixed width."""
-
-    def loads_plainly(config: Config) -> bool:
-        return "stages" not in dict(config.knobs)
-
-    choice = choice or Choice(schedules.default_config(node.op, target, threads), "")
-    if loads_plainly(choice.config) or not lead_of(node.inputs[0], target.tensor_alignment):
-        return choice
-    return Choice(next(filter(loads_plainly, schedules.configs(node.op, target))), "estimate for a misaligned input")
+    return [
+        choices.get(node.op) or Choice(schedules.default_config(node.op, target, threads), "") for node in graph.nodes
+    ]
 
 
 def packing_alike(shapes: Sequence[tuple[Graph, Sequence[Config]]], target: Target, threads: int) -> list[list[Config]]:

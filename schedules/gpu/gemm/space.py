@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from tvmops.ops import Convolution, FixedPoint, Operator
@@ -155,6 +155,8 @@ class TensorSpace(GemmSpace):
 
     algorithm, version = "tensor", 2
     part = 16
+    _most_items = 256
+    _always_tried = (8, 16)  # pixels and channels of a tile that may be mostly empty
 
     @classmethod
     def applies(cls, op: Operator, target: Target) -> bool:
@@ -169,13 +171,19 @@ class TensorSpace(GemmSpace):
         return HALF_PAIRS if self.op.is_float else formats.SIGNED_BYTES
 
     def tiles(self) -> Iterator[Knobs]:
-        vectors = up_to(self.op.group_outputs // 2, (1, 2, 4, 8))
-        names = ("pixels", "vectors", "pixel_items", "channel_items")
-        for values in itertools.product((2, 4, 8, 14, 16), vectors, (4, 8, 16, 32), (8, 16, 32)):
-            knobs = dict(zip(names, values, strict=True)) | {"lanes": 2}
-            rows, columns = self.sides(knobs)
-            is_used = rows < max(2 * self.pixels, 9) and columns < max(2 * self.op.group_outputs, 17)
-            if is_used and self.items(knobs) <= 256:
+        return self._tiles_of(
+            (2, 4, 8, 14, 16), up_to(self.op.group_outputs // 2, (1, 2, 4, 8)), (4, 8, 16, 32), (8, 16, 32)
+        )
+
+    def _tiles_of(self, *choices: Iterable[int]) -> Iterator[Knobs]:
+        """The `choices` are for pixels, vectors, pixel items and channel items. Over half of a tile must be used."""
+        for values in itertools.product(*choices):
+            knobs = dict(zip(("pixels", "vectors", "pixel_items", "channel_items"), values, strict=True)) | {"lanes": 2}
+            (rows, columns), (least_rows, least_columns) = self.sides(knobs), self._always_tried
+            is_used = (rows < 2 * self.pixels or rows <= least_rows) and (
+                columns < 2 * self.op.group_outputs or columns <= least_columns
+            )
+            if is_used and self.items(knobs) <= self._most_items:
                 yield knobs
 
     def products(self, knobs: Knobs) -> tuple[float, float]:
@@ -189,6 +197,7 @@ class WarpgroupSpace(TensorSpace):
 
     algorithm, version = "warpgroup", 1
     part = 32
+    _most_items, _always_tried = 512, (0, 0)
     multiplies_asynchronously = True
 
     @classmethod
@@ -196,12 +205,7 @@ class WarpgroupSpace(TensorSpace):
         return target.gpu.has_warpgroups and super().applies(op, target)
 
     def tiles(self) -> Iterator[Knobs]:
-        names = ("pixels", "vectors", "pixel_items", "channel_items")
-        for values in itertools.product((4, 8, 16, 28, 32, 56, 64), (1, 2, 4), (4, 8), (32, 64, 128)):
-            knobs = dict(zip(names, values, strict=True)) | {"lanes": 2}
-            rows, columns = self.sides(knobs)
-            if rows < 2 * self.pixels and columns < 2 * self.op.group_outputs and self.items(knobs) <= 512:
-                yield knobs
+        return self._tiles_of((4, 8, 16, 28, 32, 56, 64), (1, 2, 4), (4, 8), (32, 64, 128))
 
     def candidates(self) -> Iterator[Knobs]:
         return (knobs for knobs in super().candidates() if "stages" in knobs)

@@ -4,6 +4,7 @@ The next step waits in registers while this one is multiplied. With `stages`, `c
 steps ahead into a ring of buffers, which takes no registers but cannot convert.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -27,8 +28,15 @@ class Staged(NamedTuple):
     operands: TeTensor
     weights: TeTensor
     buffer: Expr  # their first index
-    operand: Callable[[Expr, Expr, Expr], Expr]  # of a row, the first word of a part, and a word in that part
-    weight: Callable[[Expr], Expr]  # of an offset, in the order in which the step's weights are packed
+    place: Callable[[Expr, Expr], Expr]  # of a row's word among the operands
+
+    def operand(self, row: Expr, first: Expr, word: Expr) -> Expr:
+        """A `word` of the part that starts at `first`."""
+        return self.operands[self.buffer, self.place(row, first) + word]
+
+    def weight(self, offset: Expr) -> Expr:
+        """In the order in which the step's weights are packed."""
+        return self.weights[self.buffer, offset]
 
 
 class _Runs:
@@ -88,13 +96,7 @@ class Staging:
         return self._asynchronously() if "stages" in self._knobs else self._through_registers()
 
     def _staged(self, buffer: Expr) -> Staged:
-        return Staged(
-            self._operands,
-            self._weights,
-            buffer,
-            lambda row, first, word: self._operands[buffer, self._space.operand_place(self._knobs, row, first) + word],
-            lambda offset: self._weights[buffer, offset],
-        )
+        return Staged(self._operands, self._weights, buffer, partial(self._space.operand_place, self._knobs))
 
     def _operand_place(self, turn: Expr) -> Expr:
         return self._space.operand_place(self._knobs, *self._input_runs.start(turn))
@@ -219,12 +221,17 @@ class Staging:
         stage, runs = self._stage, self._input_runs
         # Floats are padded with zero bits, and integers with a word of their zero points.
         padding = self._sums.arithmetic.conversion.zero_point % 256 * 0x01010101
+        # An input that is a part of another tensor may start anywhere, and a copy must be aligned to its own size.
+        lead, itemsize = stage.program.allocations[stage.input.op.name].lead, self._space.itemsize
+        alignment = math.gcd(4 * runs.length, lead * itemsize)
+        function, size = "start_copy" if alignment >= 4 else "copy_unaligned", max(alignment, 4)
         with stage.unrolled(runs.turns) as turn, stage.when(runs.is_own(turn)):
             corner, tap, inside = self._input_place(step, turn, self._first_channel(step, turn))
-            stage.call(
-                f"start_copy<{4 * runs.length}, {padding}u>",
-                stage.address(self._operands, step % self._knobs["stages"], self._operand_place(turn)),
-                stage.address(stage.input, tap),
-                corner,
-                inside,
-            )
+            for start in range(0, 4 * runs.length, size):
+                stage.call(
+                    f"{function}<{size}, {padding}u>",
+                    stage.address(self._operands, step % self._knobs["stages"], self._operand_place(turn) + start // 4),
+                    stage.address(stage.input, tap + start // itemsize),
+                    corner,
+                    inside,
+                )

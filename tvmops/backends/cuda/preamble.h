@@ -168,6 +168,14 @@ __device__ __forceinline__ To bits_as(From value) {
   return result;
 }
 
+/* What `start_copy` does, but at once, for a source that does not start on a word. */
+template <int bytes, uint padding, class Word, class Element>
+__device__ __forceinline__ void copy_unaligned(Word *to, const Element *from, int offset, bool inside) {
+  uint word = padding;
+  if (inside) memcpy(&word, from + offset, bytes);
+  *to = bits_as<Word>(word);
+}
+
 /* Between registers and an aligned place in memory. */
 template <int bytes>
 __device__ __forceinline__ void load_bytes(void *registers, const void *memory) {

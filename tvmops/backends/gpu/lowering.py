@@ -48,7 +48,7 @@ def compile_programs(programs: Sequence[Program], config: Config, prefix: str) -
         ]
         code = _DIALECTS[gpu.api].binary(_source(stage), gpu)
         shared_bytes = cuda.shared_offsets(stage)[1] if gpu.sm else 0
-        return Launch(KERNEL_NAME, tuple(arguments), *stage.grid[:2], code, shared_bytes, gpu.overlaps_launches)
+        return Launch(KERNEL_NAME, tuple(arguments), *stage.grid[:2], code, shared_bytes)
 
     return manifest_of(programs, config, host.object_code(symbols, program.target, prefix), launch)
 

@@ -74,12 +74,6 @@ def device_function(stage: GpuStage) -> tirx.PrimFunc:
         (tirx.FloatImm, lambda number: _bits(number, "uint16") if dtype_of(number) == "float16" else number),
         (ir.Call, _call),
     ]
-    # Only counts and positions are floored, and they are never negative. CUDA's dialect divides them as unsigned.
-    if not stage.program.target.gpu.sm:
-        rules += [
-            (tirx.FloorDiv, lambda node: tirx.Div(node.a, node.b)),
-            (tirx.FloorMod, lambda node: tirx.Mod(node.a, node.b)),
-        ]
     arrays = [tirx.AllocBuffer(named[tensor.op.name]) for tensor, _ in stage.arrays]
     body = tvm_ffi.structural_map(tirx.SeqStmt([tirx.Evaluate(0), *stage.statements]), (tirx.Cast, _in_steps))
     body = tirx.SeqStmt([*arrays, tvm_ffi.structural_map(body, rules), tirx.Evaluate(0)])

@@ -58,6 +58,15 @@ def lower(module: tvm.IRModule, stage: GpuStage) -> tvm.IRModule:
             rules.append((tirx.Div, _exact_quotient))
         return function.with_body(tvm_ffi.structural_map(body, rules))
 
+    def truncate(function: tirx.PrimFunc) -> tirx.PrimFunc:
+        """Only counts and positions are floored, and they are never negative."""
+        rules = [
+            (tirx.FloorDiv, lambda node: tirx.Div(node.a, node.b)),
+            (tirx.FloorMod, lambda node: tirx.Mod(node.a, node.b)),
+        ]
+        return function.with_body(tvm_ffi.structural_map(function.body, rules))
+
+    module = tirx.transform.Apply(truncate)(module)
     for step in (tirx.transform.VectorizeLoop(), tirx.transform.Apply(rewrite), tirx.transform.UnrollLoop()):
         module = step(module)
     return module

@@ -167,7 +167,7 @@ static CUresult tvmops_enqueue(tvmops_gpu_handle *handle, unsigned end, CUstream
     int follows_copy = index > device->first && launch[-1].code == TVMOPS_COPY;
     CUlaunchConfig config = {(unsigned)launch->groups, 1, 1, (unsigned)launch->items, 1, 1,
                              (unsigned)launch->shared_bytes, stream, &early,
-                             launch->overlaps && handle->driver->can_overlap && !follows_copy};
+                             device->overlaps && handle->driver->can_overlap && !follows_copy};
     result = launch->code == TVMOPS_COPY ? cuMemcpyDtoDAsync_v2(addresses[0], addresses[1], launch->groups, stream)
                                          : cuLaunchKernelEx(&config, handle->functions[index], places, NULL);
   }

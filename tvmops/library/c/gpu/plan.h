@@ -19,7 +19,7 @@ typedef struct {
 #define TVMOPS_COPY (-1)
 typedef struct {
   int code;
-  size_t groups, items, shared_bytes, overlaps;
+  size_t groups, items, shared_bytes;
   unsigned argument_count;
   const unsigned *arguments; /* which of the plan's buffers */
 } tvmops_gpu_launch;
@@ -31,6 +31,7 @@ typedef struct tvmops_gpu_plan {
   const tvmops_gpu_launch *launches;
   unsigned buffer_count, code_count, launch_count, first, end;
   int is_network;
+  int overlaps; /* whether each kernel waits for the previous one itself, and so may be started early */
 } tvmops_gpu_plan;
 
 #endif
