@@ -29,7 +29,17 @@ from tvmops.targets import Target, get_target
 # How strongly a price stays where it was. It decides those that no trial tells apart.
 _INERTIA = 0.1
 # A simulation has no caches or threads, so these keep their prices.
-_UNSIMULATED = ("l2", "l3", "memory", "scattered", "strided", "long_code")
+_UNSIMULATED = (
+    "l2",
+    "l3",
+    "memory",
+    "scattered",
+    "collisions",
+    "unpredicted",
+    "far_transposed",
+    "strided",
+    "long_code",
+)
 
 
 class Trial(NamedTuple):
@@ -72,7 +82,12 @@ def fitted(layers: Sequence[Layer], prices: np.ndarray, are_cycles: bool) -> np.
         each = (np.log(layer.amounts @ (prices * np.exp(changes)) / layer.times) for layer in layers)
         return np.concatenate([*(error - share * error.mean() for error in each), _INERTIA * changes])
 
-    return prices * np.exp(least_squares(errors, np.zeros(len(prices)), loss="soft_l1", f_scale=0.1).x)
+    def slopes(changes: np.ndarray) -> np.ndarray:
+        costs = (layer.amounts * (prices * np.exp(changes)) for layer in layers)
+        each = (cost / cost.sum(1, keepdims=True) for cost in costs)
+        return np.concatenate([*(own - share * own.mean(0) for own in each), _INERTIA * np.eye(len(prices))])
+
+    return prices * np.exp(least_squares(errors, np.zeros(len(prices)), slopes, loss="soft_l1", f_scale=0.1).x)
 
 
 def quality(layers: Sequence[Layer], prices: np.ndarray) -> str:

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from tvmops.errors import InputError
-from tvmops.ops import ConvTranspose2d, Operator
+from tvmops.ops import Convolution, ConvTranspose2d, Operator
+from tvmops.schedules.borrowed import BorrowedSpace
 from tvmops.schedules.config import Config
 from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace
 from tvmops.schedules.cpu.direct.space import DirectSpace
@@ -26,8 +27,9 @@ from tvmops.schedules.gpu.gather.space import GatherSpace
 from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace, WarpgroupSpace
 from tvmops.schedules.gpu.reduce.space import ReduceSpace
 from tvmops.schedules.gpu.tiled.space import TiledSpace
-from tvmops.schedules.phases.space import PhasedSpace, phased_spaces
+from tvmops.schedules.phases.space import phased_spaces
 from tvmops.schedules.space import Space
+from tvmops.schedules.trimmed.space import TrimmedSpace, without_idle_taps
 from tvmops.targets import Target, get_target
 
 __all__ = [
@@ -87,7 +89,13 @@ def _spaces(op: Operator, target: Target) -> dict[str, Space]:
     spaces = [kind(form, target) for kind in kinds]
     if isinstance(form, ConvTranspose2d):
         spaces += phased_spaces(form, target, _spaces)
-    return {space.algorithm: space for space in spaces if all(space.groups)}
+    own = {space.algorithm: space for space in spaces if all(space.groups)}
+    if isinstance(form, Convolution) and (smaller := without_idle_taps(form)) != form:
+        return {
+            name: own[name] if lead.is_fallback else TrimmedSpace(form, lead, own)
+            for name, lead in _spaces(smaller, target).items()
+        }
+    return own
 
 
 def space_of(op: Operator, target: Target, config: Config) -> Space:
@@ -135,7 +143,8 @@ def within_depth(op: Operator, config: Config, depth: int, target: Target, threa
 
     def is_accurate(option: Config) -> bool:
         space = space_of(op, target, option)
-        space = space.lead if isinstance(space, PhasedSpace) else space
+        while isinstance(space, BorrowedSpace):
+            space = space.lead
         if not (isinstance(space, WinogradSpace) and space.op.is_float):
             return True
         return space.amplification(option["height"], option["width"]) <= allowed_amplification(depth)

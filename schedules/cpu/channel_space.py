@@ -98,6 +98,11 @@ class ChannelSpace(CpuSpace):
         pixels += pixels % 2 * (self.format == formats.BYTE_MATRICES)
         if self.spans_groups and self.op.group_inputs > self.target.isa.lanes:
             loads *= 2 * self.filter_tiles(1).vector_groups  # each group's operand is loaded and inserted alone
+        elif self.spans_groups and self.op.group_inputs > 1:
+            # A shuffle and a blend for each further vector that holds the operands of one.
+            loads *= max(
+                2 * ceil_div(self.filter_tiles(1).vector_groups * self.op.group_inputs, self.target.isa.lanes) - 3, 1
+            )
         all_vectors = vectors + self.extra_vectors
         amounts = product_amounts(self.format, self.target, steps, pixels * all_vectors, loads + all_vectors)
         # With no register to spare, LLVM spills as it overlaps the unrolled steps.

@@ -42,9 +42,9 @@ def across_rows(
     return _reader(view, pixel_start, conversion)
 
 
-def taps_within(stage: Stage, axis: Sweep, output: Extent) -> tuple[Extent, Extent]:
-    """The (first, count) of a window's taps that lie in the input."""
-    first, end = map(stage.let, taps_inside(axis, output))
+def taps_within(stage: Stage, axis: Sweep, output: Extent, last: Extent = None) -> tuple[Extent, Extent]:
+    """The (first, count) of the taps that lie in the input for one `output`, or for any from it to the `last`."""
+    first, end = map(stage.let, (taps_inside(axis, output if last is None else last)[0], taps_inside(axis, output)[1]))
     return first, stage.let(maximum(end - first, 0))
 
 

@@ -17,6 +17,8 @@ _SEAM_CYCLES = 150
 # A task with fewer elements would end before another thread had started on it.
 TASK_ELEMENTS = 16 << 10
 L3_BYTES = 24 << 20
+# A layer that moves more waits for its data, unless it streams them or prefetches. L3 is shared with other cores.
+FAR_BYTES = 6 << 20
 
 
 class CpuSpace(Space):
@@ -48,12 +50,18 @@ class CpuSpace(Space):
         """Each level, and the capacity of the one before it."""
         return ("l2", self.target.core.l1_bytes), ("l3", self.target.core.l2_bytes), ("memory", L3_BYTES)
 
-    def transposed_bytes(self, layout: str) -> float:
-        """Narrower elements count for more, since they take more rounds of shuffles."""
+    def transposing(self, layout: str) -> dict[str, float]:
+        """The work of reaching `layout` and leaving it. Narrower elements take more rounds of shuffles."""
         assert isinstance(self.op, ImageOperator)
-        images = (self.op.input, self.op.output)
-        elements = sum(math.prod(image.shape) for image in images if needs_transpose(image, layout))
-        return elements * math.sqrt(4 * self.itemsize)
+        sizes = [math.prod(image.shape) for image in (self.op.input, self.op.output) if needs_transpose(image, layout)]
+        far = sum(size * self.itemsize for size in sizes if 2 * size * self.itemsize > FAR_BYTES)
+        return {"transposed": sum(sizes) * math.sqrt(4 * self.itemsize), "far_transposed": far}
+
+
+def collisions(pixels: int, pitch_bytes: int) -> float:
+    """Loads that miss L1, of a tile that reads one line of so many pixels. The low 12 bits choose a set of 8 lines."""
+    in_one_set = pixels * math.gcd(pitch_bytes, 4096) / 4096
+    return pixels * min(max(in_one_set / 8 - 0.5, 0), 2) * (pitch_bytes % 1024 == 0)
 
 
 def pixel_blocks(knobs: Knobs, own: Sequence[Tiles], covers: Sequence[Tiles] = ()) -> tuple[Blocks, Blocks]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 from tvm import te, tirx
 
@@ -17,7 +16,7 @@ from tvmops.schedules.phases.parts import Part, Phases, parts_of
 from tvmops.schedules.phases.space import PhasedSpace, as_computed
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.nests import Scatter
-from tvmops.schedules.tile.program import Program, Stored
+from tvmops.schedules.tile.program import Picked, Program, Stored
 from tvmops.schedules.tile.staging import StoredImage
 
 
@@ -26,7 +25,8 @@ def build(program: Program, space: PhasedSpace, knobs: Knobs) -> None:
     op = as_computed(program.op, program.target)
     with nullcontext(arguments(program)) if program.target.api else working_in("NHWC", program) as (source, result):
         for part in parts_of(op):
-            space.build_part(_PartProgram(program, part, source if part.has_taps else _zeros(program), result), knobs)
+            own = _PartProgram(program, part, source if part.has_taps else _zeros(program), result)
+            space.build_like(own, space.spaces_of(part.op, program.target), knobs)
 
 
 def _zeros(program: Program) -> StoredImage:
@@ -36,17 +36,6 @@ def _zeros(program: Program) -> StoredImage:
     zeros, stage = program.buffer("shared", "zeros", (image.size,), program.op.dtype), program.stage("zeros", 1)
     copy_any_run(stage, stage.let(image.size), program.target.isa.lanes, lambda *_: zero, zeros, 0)
     return StoredImage(zeros, image)
-
-
-@dataclass(frozen=True)
-class _Picked:
-    """Stands for a flat tensor whose elements lie in another."""
-
-    source: TeTensor
-    index: Callable[[Expr], Expr]
-
-    def __getitem__(self, index: Expr) -> Expr:
-        return self.source[self.index(index)]
 
 
 class _PartProgram(Program):
@@ -75,8 +64,8 @@ class _PartProgram(Program):
             return op.parameters["weights"].address(op.weight_index(k, tap(rows, row, ky), tap(columns, column, kx), c))
 
         if name == "weights":
-            return _Picked(self._whole.parameter("weights"), weight)
-        return _Picked(self._whole.parameter("bias"), lambda k: k % op.filters)
+            return Picked(self._whole.parameter("weights"), weight)
+        return Picked(self._whole.parameter("bias"), lambda k: k % op.filters)
 
     def with_epilogue(self, scatter: Scatter, reads_first: bool = False) -> Scatter:
         if scatter.into is not self.outputs[0].tensor:

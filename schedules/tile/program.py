@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -41,6 +42,17 @@ class Stored(NamedTuple):
 
     tensor: TeTensor
     view: View
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Stands for a flat tensor whose elements lie in another."""
+
+    source: TeTensor
+    index: Callable[[Expr], Expr]
+
+    def __getitem__(self, index: Expr) -> Expr:
+        return self.source[self.index(index)]
 
 
 class Program:

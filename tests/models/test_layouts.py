@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tvmops import load_model
+from tvmops.schedules.trimmed.space import without_idle_taps
 from tvmops.testing.networks import NetworkTester
 
 
@@ -103,5 +104,52 @@ def test_taps_that_meet_only_padding_are_dropped(make, agrees, groups, size, win
     y = make.Conv(make.input(2, 8, *size), make.weights(8, 8 // groups, 7, 7), make.weights(8), group=groups, **window)
     model = load_model(make.save(make.Relu(y)))
     agrees(model)
-    assert [layer.op.kernel for layer in model.layers] == [kernel]
+    assert [without_idle_taps(layer.op).kernel for layer in model.layers] == [kernel]
+    NetworkTester(model).test()
+
+
+def pixels_of_layers(model):
+    return [(node.op.input.pixels, node.op.input.channels) for node in model.nodes if node.weights is not None]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("parts", "layers"),
+    [
+        ("u", [(15, 32)]),
+        ("xu", [(15, 32), (90, 5)]),
+        ("uxux", [(15, 32), (15, 32), (90, 10)]),
+        ("uu", [(15, 32), (15, 32)]),
+    ],
+)
+def test_a_pointwise_layer_runs_before_a_resize(make, agrees, mode, parts, layers):
+    def part(kind):
+        if kind == "x":
+            return make.input(2, 5, 6, 15)
+        return make.Resize(make.input(2, 32, 3, 5), "", np.float32([1, 1, 2, 3]), mode=mode)
+
+    x = make.Concat(*map(part, parts), axis=1) if len(parts) > 1 else part(parts)
+    y = make.Conv(x, make.weights(12, sum(inputs for _, inputs in layers), 1, 1), make.weights(12))
+    model = load_model(make.save(make.Mul(y, make.Sigmoid(y))))
+    agrees(model)
+    assert pixels_of_layers(model) == layers
+    NetworkTester(model).test()
+
+
+@pytest.mark.parametrize(
+    ("pool", "is_shared", "pixels"),
+    [
+        ({"kernel_shape": [2, 2], "strides": [2, 2]}, False, 12),
+        ({"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}, False, 12),
+        ({"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "count_include_pad": 1}, False, 48),
+        ({"kernel_shape": [2, 2], "strides": [2, 2]}, True, 48),
+        (None, False, 1),
+    ],
+)
+def test_a_pointwise_layer_runs_after_an_average(make, agrees, pool, is_shared, pixels):
+    y = make.Conv(make.input(2, 40, 6, 8), make.weights(20, 40, 1, 1), make.weights(20))
+    pooled = make.Relu(make.AveragePool(y, **pool) if pool else make.GlobalAveragePool(y))
+    model = load_model(make.save(pooled, *[y] * is_shared))
+    agrees(model)
+    assert pixels_of_layers(model) == [(pixels, 40)]
     NetworkTester(model).test()

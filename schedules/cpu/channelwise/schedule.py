@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from tvmops.definition.primitives import Expr, TeTensor, constant, select
 from tvmops.ops import Convolution, Quant, Sweep
-from tvmops.ops.geometry import Extent, clamp, unravel
+from tvmops.ops.geometry import Extent, ceil_div, clamp, unravel
 from tvmops.schedules.cpu.channelwise.space import ChannelwiseSpace, Stacks, tile_kinds
 from tvmops.schedules.cpu.channelwise.tile import (
     byte_sums,
@@ -33,6 +33,7 @@ from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import StoredImage
 from tvmops.schedules.tile.tiling import Tiles
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 
 def build(program: Program, space: ChannelwiseSpace, knobs: Knobs) -> None:
@@ -136,6 +137,22 @@ class _Channelwise:
             for kind in tile_kinds(sweep, cover.size)
         ]
 
+    def _prefetch_next(self, number: Extent, corner: Extent, origin: Extent) -> None:
+        """Each tile of channels asks for its share of the pixels that the next tile is the first to touch."""
+        (rows, columns), (height, width) = self.op.sweeps, (cover.size for cover in self.covers)
+        dy, dx = (0, width) if self.knobs["order"] == 1 or rows.outputs == 1 else (height, 0)
+
+        def prefetch(stored: StoredImage, start: Extent, lines: range, pixels: range) -> None:
+            share = ceil_div(len(pixels) * stored.image.channel_stride, self.tiles.number)
+            starts = (start + stored.image.offset(0, line, pixels.start, 0) + number * share for line in lines)
+            offsets = range(0, share, CACHE_LINE_BYTES // self.space.itemsize)
+            self.stage.prefetch(stored.tensor, (first + offset for first in starts for offset in offsets))
+
+        bottom, right = rows.span(height + dy), columns.span(width + dx)
+        new_columns = range(columns.span(width) if dx else 0, right)
+        prefetch(self.source, corner, range(bottom - min(height * rows.stride, rows.span(height)), bottom), new_columns)
+        prefetch(self.result, origin, range(dy, dy + height), range(dx, dx + width))
+
     def _convolve(self, tile: FilterTile, down: _Side, across: _Side) -> None:
         stage, (source, image), (result, output) = self.stage, self.source, self.result
         channel, conversion = stage.let(self.tiles.first_channel(tile.number)), self.arithmetic.conversion
@@ -150,6 +167,8 @@ class _Channelwise:
             value = conversion(source[corner + image.offset(0, line + dy, column + dx, lane)])
             return select(te.all((dy | dx) == 0, is_input(line, column)), value, conversion.padding)
 
+        if self.space.prefetches(self.knobs):
+            self._prefetch_next(tile.number, corner - channel, origin - channel)
         shape = (down.outputs, across.outputs, self.tiles.lanes)
         if self.op.is_float:
             sums = row_sums(tile, shape, read, is_input)

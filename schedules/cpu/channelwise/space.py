@@ -18,8 +18,8 @@ import numpy as np
 
 from tvmops.ops import Convolution, Operator, Quant, Sweep
 from tvmops.ops.geometry import ceil_div
-from tvmops.schedules.cpu.facts import spare_registers, sums_in_halves
-from tvmops.schedules.cpu.space import CpuSpace, is_distinct, pixel_blocks
+from tvmops.schedules.cpu.facts import in_layout, spare_registers, sums_in_halves
+from tvmops.schedules.cpu.space import FAR_BYTES, CpuSpace, collisions, is_distinct, pixel_blocks
 from tvmops.schedules.space import Knobs, Work, doublings, options
 from tvmops.schedules.tile import formats
 from tvmops.schedules.tile.formats import Format
@@ -186,6 +186,12 @@ class ChannelwiseSpace(CpuSpace):
         is_useful = tasks <= max(4, min(self.traffic // 16384, 64))
         return is_useful and is_distinct(knobs["pixel_blocks"], self.covers(knobs)[0].number)
 
+    def prefetches(self, knobs: Knobs) -> bool:
+        """A tile touches a little of many pixels, which the CPU's own prefetcher follows too late for a far cache."""
+        op, has_whole_pixels = self.op, knobs["order"] in (1, 2) and knobs["filter_blocks"] == 1
+        is_dense = max(op.input.channel_stride, op.output.channel_stride) < 2 * op.filters
+        return self.traffic > FAR_BYTES and has_whole_pixels and is_dense
+
     def _product_amounts(self, knobs: Knobs, sums: float, columns: int) -> dict[str, float]:
         """For so many vectors of sums, which read so many columns of their tiles."""
         down, taps = self.op.sweeps[0], self.op.reduction
@@ -215,11 +221,12 @@ class ChannelwiseSpace(CpuSpace):
             "stalls": tiles * words * max(8 - sums, 0),
             "edges": tiles * checks,
             "tiles": tiles,
+            "collisions": tiles * collisions(lines * span, in_layout(op.input, "NHWC").channel_stride * self.itemsize),
             "strided": tiles * lines * span * (op.is_float and columns.stride > 1),
             "long_code": products * words * (op.is_float and op.reduction > 25),
             "results": results * op.is_float,
             "narrowed": results * (not op.is_float),
-            "transposed": self.transposed_bytes("NHWC"),
+            **self.transposing("NHWC"),
             "tasks": tasks,
         }
         # What the loops inside the one over rows touch, before the next row of tiles reads most of it again.
@@ -233,5 +240,6 @@ class ChannelwiseSpace(CpuSpace):
         amounts["restarts"] = tiles / (filter_blocks.capacity if order in (1, 2) else 1)
         # Short stretches defeat the prefetcher.
         run = channels * self.itemsize * (pixels if channels >= op.filters else 1)
+        amounts["unpredicted"] = self.traffic * (self.traffic > FAR_BYTES and not self.prefetches(knobs))
         amounts["scattered"] = self.traffic * min(self.traffic / self.target.core.l2_bytes, 2) * 256 / (256 + run)
         return Work(amounts, tasks, op.output.batch * op.output.pixels * (filter_blocks.number > 1))

@@ -128,9 +128,19 @@ class Direct:
     def _pack(self, filters: Filters) -> TeTensor:
         return pack_filters(self.program, self.arithmetic, filters, self.filter_tiles, self.reduction)
 
+    def _rows_of_taps(self, at: dict[str, Extent]) -> tuple[Extent, Extent]:
+        """The (first, count) of those that a tile multiplies."""
+        if not self.pads_in_place and self.space.rows_share(self.knobs) == 1:
+            return 0, self.rows.taps
+        if not self.knobs["span"]:
+            return readers.taps_within(self.stage, self.rows, at["row"])
+        first = self.stage.let(self.cover.start(at["tile"]))
+        top, bottom = (pixel // self.columns.outputs for pixel in (first, first + self.pixels - 1))
+        return readers.taps_within(self.stage, self.rows, top, bottom)
+
     def _sums(self, tile: FilterTile, read: Reader, at: dict[str, Extent]) -> Total:
         """`at` has the index of each loop in `ORDERS`."""
-        taps = readers.taps_within(self.stage, self.rows, at["row"]) if self.pads_in_place else (0, self.rows.taps)
+        taps = self._rows_of_taps(at)
         start = start_with_padding(tile, taps) if self.pads_in_place else tile.start
         if self.space.format.is_crossed:
             first, across = {name: first for name, (_, first) in self.ranges.items()}, self.blocks.columns.capacity

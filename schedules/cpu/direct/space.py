@@ -13,12 +13,14 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from tvmops.ops import Convolution, FixedPoint, Operator, Sweep
 from tvmops.ops.convolution.spec import HALF_TERMS
 from tvmops.ops.geometry import Extent, ceil_div, round_up
 from tvmops.schedules.cpu.channel_space import ChannelSpace
 from tvmops.schedules.cpu.facts import WindowAxis, as_one_row, crossed_if_faster, format_for, in_layout, sums_in_halves
-from tvmops.schedules.cpu.space import is_distinct
+from tvmops.schedules.cpu.space import FAR_BYTES, collisions, is_distinct
 from tvmops.schedules.space import Knobs, Work, doublings
 from tvmops.schedules.tile import formats
 from tvmops.schedules.tile.formats import Format
@@ -105,6 +107,23 @@ class DirectSpace(ChannelSpace):
         most = HALF_TERMS // (self.op.kernel[1] * self.op.group_inputs // length) // chunk * chunk
         return min(round_up(ceil_div(length, ceil_div(length, most)), chunk), length)
 
+    def rows_share(self, knobs: Knobs) -> float:
+        """The share of its rows of taps that a tile multiplies. Floats skip those on padding, where that pays."""
+        rows, columns = self.sweeps
+        if not self.op.is_float or rows.outputs > 16 * rows.reach:
+            return 1
+        length = knobs["pixels"] if knobs["span"] else columns.outputs
+        firsts = np.arange(0, rows.outputs * columns.outputs, length)
+        tops, bottoms = (
+            np.minimum(ends // columns.outputs, rows.outputs - 1) for ends in (firsts, firsts + length - 1)
+        )
+        starts, ends = (
+            np.clip(ceil_div(edge - rows.position(y, 0), rows.dilation), 0, rows.taps)
+            for y, edge in ((bottoms, 0), (tops, rows.size))
+        )
+        share = float(np.mean(ends - starts)) / rows.taps
+        return share if 0 < share < 0.97 else 1
+
     def _can_read_in_place(self) -> bool:
         is_usable = self.format.operand == self.op.dtype and self.run_length(0) % self.format.step == 0
         return self.has_narrow_groups or (is_usable and not any(self.op.pads))
@@ -150,6 +169,18 @@ class DirectSpace(ChannelSpace):
             blocks,
         ]
 
+    def best_guess(self, threads: int) -> Knobs:
+        """Against collisions, staging helps only together with blocks of filters, which one descent would miss."""
+        guess = super().best_guess(threads)
+        if not (self.has_narrow_groups and self.op.input.channel_stride * self.itemsize % 2048 == 0):
+            return guess
+
+        def cost(knobs: Knobs) -> float:
+            is_wide = self.op.input.channels * self.itemsize > 512 * knobs["filter_blocks"]
+            return self.estimate(knobs, threads) * 1e3 ** (is_wide + (not knobs["staged"]))
+
+        return min(guess, self.descend(cost), key=lambda knobs: self.estimate(knobs, threads))
+
     def pixel_blocks(self, knobs: Knobs, tiles: Tiles | None = None, rows: Extent = None) -> PixelBlocks:
         """Blocks for this operator's own shape, or blocks of the same size over other `tiles` and `rows`."""
         height, width = (axis.outputs for axis in self.sweeps)
@@ -183,7 +214,7 @@ class DirectSpace(ChannelSpace):
         pixel_tiles = images * blocks.rows.units * blocks.tiles.number
         tiles = pixel_tiles * filters.number
         runs = op.reduction // self.run_length(staged)
-        words = runs * round_up(self.run_length(staged), format.step) // format.depth
+        words = runs * round_up(self.run_length(staged), format.step) // format.depth * self.rows_share(knobs)
 
         loads: float = pixels / (knobs["unroll"] if self.by_lane else 1)
         if self.has_narrow_groups:
@@ -210,7 +241,7 @@ class DirectSpace(ChannelSpace):
             amounts["widened"] = amounts["results"] * rows.taps * ceil_div(self.run_length(staged), partial)
         if format.adds_pairs:
             amounts["shuffled"] = tiles * words * pixels * (1 if knobs["unroll"] < 4 else 0.5)
-        amounts["transposed"] = self.transposed_bytes("NHWC")
+        amounts |= self.transposing("NHWC")
 
         down, across = blocks.window(rows, columns, bool(knobs["span"]))
         channels = filters.groups_under(filter_blocks.capacity) * op.group_inputs
@@ -218,6 +249,10 @@ class DirectSpace(ChannelSpace):
         window = down.capacity * across.capacity * channels * operand_bytes
         window *= 1 + 2 * self.has_pairs(knobs)
         amounts["staged"] = staged * tasks * window
+        if self.has_narrow_groups:
+            pitch = (channels if staged else in_layout(op.input, "NHWC").channel_stride) * operand_bytes
+            touched = rows.taps * min(columns.span(pixels), pixels * columns.taps)
+            amounts["collisions"] = tiles * ceil_div(vectors, 2) * collisions(touched, pitch)
         if format == formats.BYTE_MATRICES and not self.has_pairs(knobs):
             amounts["products"] += tiles * words * pixels / 2
         amounts["staged_rows"] = staged * tasks * down.capacity
@@ -227,7 +262,7 @@ class DirectSpace(ChannelSpace):
         return Work(amounts, tasks, self.seams(knobs))
 
     def _add_traffic(
-        self, amounts: dict[str, float], knobs: Knobs, window: int, tasks: int, regions: int, steps: int
+        self, amounts: dict[str, float], knobs: Knobs, window: int, tasks: int, regions: int, steps: float
     ) -> None:
         op, filters, blocks = self.op, self.filter_tiles(knobs["vectors"]), self.filter_blocks(knobs)
         weight_bytes = self.format.weight_bytes
@@ -249,6 +284,7 @@ class DirectSpace(ChannelSpace):
             self.read(amounts, weight_loads, panel + op.reduction * knobs["pixels"] * weight_bytes)
         else:
             self.read(amounts, weight_loads, panel * blocks.capacity + op.reduction * knobs["pixels"] * weight_bytes)
+        amounts["unpredicted"] = self.traffic * (self.traffic > FAR_BYTES and self.spans_groups)
         # Short stretches of each pixel defeat the prefetcher, unless their neighbours are still in the cache.
         stretch = filters.width * (1 if knobs["order"] == 0 else blocks.capacity)
         if stretch < op.filters:

@@ -38,7 +38,7 @@ class PlanarSpace(CpuSpace):
     def applies(cls, op: Operator, target: Target) -> bool:
         if not isinstance(op, Convolution) or op.output.pixels < 4:
             return False
-        fills_no_vector = op.filters < target.isa.lanes or op.group_outputs < target.isa.lanes < op.group_inputs
+        fills_no_vector = op.filters < target.isa.lanes or op.group_outputs < min(target.isa.lanes, op.group_inputs)
         return "NCHW" in (op.input.layout, op.output.layout) or fills_no_vector
 
     @cached_property
@@ -126,7 +126,7 @@ class PlanarSpace(CpuSpace):
         amounts = product_amounts(self.format, self.target, steps, knobs["filters"] * vectors, loads)
         amounts["tiles"], amounts["tasks"] = tiles, tasks
         amounts["results"] = tiles * knobs["filters"] * vectors * (1 if op.is_float else 2.5)
-        amounts["transposed"] = self.transposed_bytes("NCHW")
+        amounts |= self.transposing("NCHW")
 
         layout = PlaneColumns(columns, column_blocks.capacity * across.size)
         lines = WindowAxis(rows, row_blocks.capacity * down.size).capacity * op.group_inputs * layout.phases

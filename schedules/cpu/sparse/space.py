@@ -70,7 +70,7 @@ class SparseSpace(CpuSpace):
         rows = tiles * op.filters * knobs["chunks"]
         amounts["tiles"], amounts["results"], amounts["tasks"] = rows, rows * vectors, tasks
         amounts["staged"] = tiles * panel * knobs["filter_blocks"]
-        amounts["transposed"] = self.transposed_bytes("NCHW")
+        amounts |= self.transposing("NCHW")
         amounts["scattered"] = (
             self.traffic * min(self.traffic / self.target.core.l2_bytes, 2) * 4 / (4 + vectors * knobs["batch"])
         )

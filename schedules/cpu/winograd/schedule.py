@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
-from tvm import te
+from tvm import te, tirx
 
 from tvmops.definition.primitives import Expr, TeTensor, cast, constant, select
 from tvmops.ops import Convolution
@@ -12,6 +12,7 @@ from tvmops.ops.geometry import Extent, ceil_div, minimum, round_up, unravel
 from tvmops.schedules.cpu.crossing.schedule import Slot, crossed_start
 from tvmops.schedules.cpu.direct.tile import FilterTile, Start, finish_tile, tile_sums
 from tvmops.schedules.cpu.layouts import working_in
+from tvmops.schedules.cpu.space import FAR_BYTES
 from tvmops.schedules.cpu.winograd import outliers
 from tvmops.schedules.cpu.winograd.space import TileAxis, WinogradSpace
 from tvmops.schedules.cpu.winograd.tile import transform_inputs, transform_products, transformed, unscaled
@@ -53,7 +54,30 @@ class _Winograd:
         self.points = self.rows.size * self.columns.size
         self.filter_tiles = space.filter_tiles(knobs["vectors"])
         runs = space.phases * self.op.group_inputs // space.run_length
-        self.reduction = PackedReduction(self.points, runs, space.run_length, space.format)
+        self._rows_per_point = runs if space.skips_phases else 1
+        rows_of_weights = self.points * self._rows_per_point
+        self.reduction = PackedReduction(rows_of_weights, runs // self._rows_per_point, space.run_length, space.format)
+
+    def _place_of(self, phase: Expr, column: Expr) -> Expr:
+        """Among the phases of a point. Those that count come first, so in a tile's last column they go by column."""
+        if not self.space.skips_phases:
+            return phase
+        phase_y, phase_x = unravel(phase, self.rows.phases, self.columns.phases)
+        return select(tirx.convert(column) == self.columns.size - 1, phase_x * self.rows.phases + phase_y, phase)
+
+    def _phase_at(self, place: Expr, column: Expr) -> Expr:
+        phase_x, phase_y = unravel(place, self.columns.phases, self.rows.phases)
+        return select(column == self.columns.size - 1, phase_y * self.columns.phases + phase_x, place)
+
+    def _rows_at(self, stage: Stage, point: Expr) -> tuple[Extent, Extent]:
+        """The (first, count) of the rows of packed weights that a point sums."""
+        if not self.space.skips_phases:
+            return point, 1
+        rows, columns = self.rows, self.columns
+        is_last_row, is_last_column = point >= self.points - columns.size, point % columns.size == columns.size - 1
+        down = select(is_last_row, tirx.convert(rows.full_phases), tirx.convert(rows.phases))
+        count = select(is_last_column, (columns.full_phases - 1) * rows.phases + down, down * columns.phases)
+        return stage.let(point * self.space.phases), stage.let(count)
 
     def _pack(self, filters: Filters) -> TeTensor:
         """Gathers a tile's taps with the channels last, so that their transform is vectorized."""
@@ -78,6 +102,9 @@ class _Winograd:
             return te.if_then_else(te.all(ky < rows.sweep.taps, kx < columns.sweep.taps), weight, constant(0, weight))
 
         def weight(point: Expr, run: Expr, position: Expr, vector: Expr, lane: Expr) -> Expr:
+            if self.space.skips_phases:
+                point, place = unravel(point, self.points, self.space.phases)
+                run = self._phase_at(place, point % columns.size)
             taps = (gathered[run * inputs + position, tap, vector, lane] for tap in range(rows.taps * columns.taps))
             first, *rest = (matrix[point, tap] * cast(value, exact) for tap, value in enumerate(taps))
             return cast(sum(rest, first), self.arithmetic.format.weight)
@@ -123,8 +150,13 @@ class _Winograd:
             n, down, across = map(stage.let, unravel(begin + slot, *grid))
             return n, stage.let(self.rows.origin(down)), stage.let(self.columns.origin(across))
 
+        is_large = op.output.size * self.space.itemsize > FAR_BYTES
+        corners = program.buffer("scratch", "output_corners", (capacity,), "int32") if is_large else None
         with stage.loop(slots) as slot:
-            self._transform_input(stage, *locate(slot), first_group * op.group_inputs, channels, inputs, slot * row)
+            origin = locate(slot)
+            self._transform_input(stage, *origin, first_group * op.group_inputs, channels, inputs, slot * row)
+            if is_large:
+                stage.write(stage.declare(corners), slot, tirx.convert(self.result.image.offset(*origin, 0)))
 
         with stage.loop(filter_count, first_filter) as number:
             first_channel = stage.let(tiles.first_channel(number))
@@ -133,14 +165,19 @@ class _Winograd:
             with stage.loop(self.points) as point, stage.loop(count, first) as index:
                 top = stage.let(cover.start(index) - begin)
 
-                def read(pixel: Expr, point: Expr, phase: Expr, element: Expr, fetch: Expr) -> Expr:
+                summed = self._rows_at(stage, point)
+                if is_large:
+                    self._prefetch_outputs(stage, corners, top, pixels, point, first_channel)
+
+                def read(pixel: Expr, weight_row: Expr, run: Expr, element: Expr, fetch: Expr) -> Expr:
+                    phase = weight_row - summed[0] + run
                     return fetch(inputs[point, (top + pixel) * row + phase * channels + channel + element])
 
                 start: Start = zero
                 if format.is_crossed:
                     place = Slot(point * blocks.capacity + index - first, self.points * blocks.capacity, first_filter)
-                    start = crossed_start(program, stage, tile, read, zero, pixels, (point, 1), place)
-                total = tile_sums(tile, pixels, read, start, (point, 1), self.space.unroll, self.space.by_lane)
+                    start = crossed_start(program, stage, tile, read, zero, pixels, summed, place)
+                total = tile_sums(tile, pixels, read, start, summed, self.space.unroll, self.space.by_lane)
                 values = te.compute(total.shape, lambda *i: total[i], name="stored")
                 stored = Scatter(values, sums, lambda i, v, lane: (point, (top + i) * width + v * tiles.lanes + lane))
                 stage.emit(stored, self._product_schedule(weights))
@@ -158,6 +195,18 @@ class _Winograd:
                 with stage.when(is_uneven), stage.loop(filter_count, first_filter) as number:
                     direct.emit(stage, (self.source, self.result), axes, origin, number)
 
+    def _prefetch_outputs(
+        self, stage: Stage, corners: TeTensor, top: Expr, count: int, point: Expr, first: Expr
+    ) -> None:
+        """While a point of some tiles is multiplied, asks for the output pixel that has the same place in each."""
+        (rows, columns), (result, image) = (self.rows, self.columns), self.result
+        i, j = (tirx.convert(stage.let(digit)) for digit in unravel(point, rows.size, columns.size))
+        with stage.when(te.all(i < rows.outputs, j < columns.outputs)):
+            offset = stage.let(image.offset(0, i * rows.step, j * columns.step, first))
+            lines = range(0, self.filter_tiles.width, CACHE_LINE_BYTES // self.space.itemsize)
+            starts = [stage.load(corners, top + slot) + offset for slot in range(count)]
+            stage.prefetch(result, (start + line for start in starts for line in lines))
+
     def _product_schedule(self, weights: TeTensor) -> Schedule:
         """Weights that far outgrow L2 are each used only a few times, and arrive too late unless they are asked for."""
         prefetch, word_bytes = None, np.dtype(str(weights.dtype)).itemsize
@@ -166,7 +215,7 @@ class _Winograd:
             words *= self.reduction.words // self.reduction.steps
             prefetch = Prefetch("chunk", weights, range(first, first + words, CACHE_LINE_BYTES // word_bytes))
         order = ("row", "run", "chunk", "word", *self.space.product_order(self.knobs))
-        return registers(["run", "chunk"], order, prefetch=prefetch)
+        return registers(["run", "chunk", *["row"] * self.space.skips_phases], order, prefetch=prefetch)
 
     def _transform_input(
         self, stage: Stage, n: Expr, y: Expr, x: Expr, first: Expr, channels: int, inputs: TeTensor, start: Expr
@@ -207,8 +256,12 @@ class _Winograd:
                         transform_column(j, lambda i: te.all(top + i * row_step >= 0, top + i * row_step < height))
                 with stage.loop(rows.size) as i:
                     line = transformed(transform_inputs, self.across.input, vectors.size, lambda j, k: halfway[i, j, k])
-                    offset = stage.let(start + phase * channels + channel)
-                    stage.emit(Scatter(line, inputs, lambda j, k: (i * columns.size + j, offset + k)), registers())
+                    offset = stage.let(start + channel)
+
+                    def place(j: Expr, lane: Expr) -> tuple[Expr, Expr]:
+                        return i * columns.size + j, offset + self._place_of(phase, j) * channels + lane
+
+                    stage.emit(Scatter(line, inputs, place), registers())
 
     def _transform_output(
         self, stage: Stage, n: Expr, y: Expr, x: Expr, tile: FilterTile, sums: TeTensor, start: Expr

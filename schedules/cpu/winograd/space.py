@@ -18,7 +18,7 @@ from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.ops.views import MAX_ELEMENTS
 from tvmops.schedules.cpu.channel_space import ChannelSpace
 from tvmops.schedules.cpu.facts import crossed_if_faster, lanes_of, largest_weight, word_format
-from tvmops.schedules.cpu.space import is_distinct
+from tvmops.schedules.cpu.space import FAR_BYTES, is_distinct
 from tvmops.schedules.cpu.winograd.matrices import Transform, amplification, gain, largest_size, transform
 from tvmops.schedules.space import Knobs, Work, doublings
 from tvmops.schedules.tile import formats
@@ -61,6 +61,11 @@ class TileAxis(NamedTuple):
     @property
     def taps(self) -> int:
         return ceil_div(self.sweep.taps, self.sweep.stride)
+
+    @property
+    def full_phases(self) -> int:
+        """The first ones. The others lack the last tap, so their weights are zero at the last point, infinity."""
+        return (self.sweep.taps - 1) % self.sweep.stride + 1
 
     @property
     def step(self) -> int:
@@ -123,8 +128,14 @@ class WinogradSpace(ChannelSpace):
         return math.prod(axis.phases for axis in self.axes(1, 1))
 
     @cached_property
+    def skips_phases(self) -> bool:
+        """Whether each phase is a sum of its own, so that those with zero weights can be left out."""
+        has_zeros = any(axis.full_phases < axis.phases for axis in self.axes(1, 1))
+        return has_zeros and self.op.is_float and self.op.group_inputs >= 8
+
+    @cached_property
     def run_length(self) -> int:
-        return self.op.group_inputs * (self.phases if self.op.group_count == 1 else 1)
+        return self.op.group_inputs * (self.phases if self.op.group_count == 1 and not self.skips_phases else 1)
 
     @cached_property
     def unroll(self) -> int:
@@ -218,7 +229,9 @@ class WinogradSpace(ChannelSpace):
         points, tiles, tasks = rows.size * columns.size, cover.number * pixels, blocks.number * filter_blocks.number
         terms = op.group_inputs * self.phases
         register_tiles = cover.number * filters.number * points
-        steps = register_tiles * ceil_div(terms, self.format.depth)
+        steps: float = register_tiles * ceil_div(terms, self.format.depth)
+        for axis in (rows, columns) if self.skips_phases else ():
+            steps *= 1 - (1 - axis.full_phases / axis.phases) / axis.size
         loads = pixels * vectors if self.spans_groups else pixels / (self.unroll if self.by_lane else 1)
         amounts = self.product_amounts(steps, pixels, vectors, loads, self.unroll)
 
@@ -231,7 +244,7 @@ class WinogradSpace(ChannelSpace):
         amounts["input_points"] = tiles * filter_blocks.number * input_vectors * effort
         amounts["output_points"] = tiles * filters.number * vectors * effort
         amounts["results"] = math.prod(op.output_shape) / filters.lanes * (1 if op.is_float else 3)
-        amounts["transposed"] = self.transposed_bytes("NHWC")
+        amounts |= self.transposing("NHWC")
 
         size, width = self.format.operand_bytes, vectors * filters.lanes
         weights = points * terms * width * filters.number * size
@@ -245,6 +258,7 @@ class WinogradSpace(ChannelSpace):
         self.read(amounts, inputs * tasks * (passes + 1), inputs + sums + weights / filters.number)
         self.read(amounts, 2 * sums * blocks.number * filters.number, inputs + sums)
         self.read(amounts, weights * (cover.number - blocks.number), terms * (width + pixels) * size)
+        amounts["unpredicted"] = images * (images > FAR_BYTES)
         # A block of groups reads and writes short stretches of each pixel, which defeats the prefetcher.
         if op.group_count > 1:
             amounts["scattered"] = images * (filter_blocks.number > 1) * 64 / (64 + channels * self.itemsize)

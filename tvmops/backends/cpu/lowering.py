@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from tvmops.backends.cpu.interleaving import interleave_chains
 from tvmops.backends.cpu.rewrites import (
     align_frame,
     hide_bindings,
@@ -75,6 +76,7 @@ def _lower(stages: Mapping[Stage, str], target: Target) -> tvm.IRModule:
         rewrite(insert_prefetches),
         rewrite(widen_addresses),
         rewrite(hoist_lets),
+        rewrite(interleave_chains),
         rewrite(pin_sums),
         rewrite(skew_loops),
         tirx.transform.UnrollLoop(),

@@ -7,19 +7,26 @@ from tvmops.graph.passes.folding import with_gates_joined, with_padding_absorbed
 from tvmops.graph.passes.fusion import fused
 from tvmops.graph.passes.layout import laid_out
 from tvmops.graph.passes.normalization import with_normalizations_joined
+from tvmops.graph.passes.resampling import with_convolutions_on_fewer_pixels
 from tvmops.graph.passes.shuffles import with_shuffles_absorbed
-from tvmops.graph.passes.taps import with_idle_taps_dropped
 
 
 def optimized(graph: Graph) -> Graph:
     """In `graph`, each tensor is contiguous in a buffer of its own, and transposing or reshaping one is a node."""
     folds = (
         with_padding_absorbed,
-        with_idle_taps_dropped,
         with_gates_joined,
         with_normalizations_joined,
         with_tables_joined,
     )
-    for rewrite in (*folds, with_shuffles_absorbed, laid_out, fused, concatenated_in_place, with_pixels_padded):
+    for rewrite in (
+        *folds,
+        with_shuffles_absorbed,
+        with_convolutions_on_fewer_pixels,
+        laid_out,
+        fused,
+        concatenated_in_place,
+        with_pixels_padded,
+    ):
         graph = rewrite(graph).pruned()
     return graph
