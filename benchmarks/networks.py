@@ -104,7 +104,7 @@ def speed_ups(
 def measure(path: Path, rounding: str | None, threads: int, options: argparse.Namespace) -> str:
     model = tvmops.load_model(path, rounding=rounding)
     if options.budget:
-        tvmops.tune(model.layers, threads=threads, budget=options.budget, log=options.log, progress=False)
+        tvmops.tune(model, threads=threads, budget=options.budget, log=options.log, progress=False)
     seconds, ratios = speed_ups(model, READERS[model.format], threads, options)
     if options.twins and model.format == "onnx" and all(node.op.is_float for node in model.nodes):
         with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """Times a network in tvmops and in the runtimes that read its file, in turns, on the same data and cores."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -41,15 +41,20 @@ class Contest(NamedTuple):
     def run(
         self,
         network: LoadedNetwork,
-        footprint: tuple[int, int],
+        memory_meter: Callable[[], int],
+        library_bytes: int,
         path: Path,
         against: Sequence[str],
         seconds: float,
         cpus: Collection[int] = (),
     ) -> tuple[list[Contender], dict[str, str]]:
-        """tvmops and then each rival, and the reasons of those that declined. `seconds` is the timing of each."""
+        """tvmops and then each rival, and the reasons of those that declined. `seconds` is the timing of each.
+
+        The `memory_meter` was started before the network was loaded.
+        """
         outputs, declined = network.run(self.inputs), {}
-        entries: list[Entry] = [("tvmops", Results(outputs, {}, *footprint), partial(warm_time, network.time))]
+        ours = Results(outputs, {}, memory_meter(), library_bytes)
+        entries: list[Entry] = [("tvmops", ours, partial(warm_time, network.time))]
         processes = []
         with contextlib.ExitStack() as stack:
             for name in against:

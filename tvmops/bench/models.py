@@ -48,12 +48,13 @@ def time_model(
     """
     where = site.target, site.threads, log, site.cc
     sizes = footprint_of(model, *where, site.device.model) if footprint else (0, 0)
+    meter = site.device.memory_meter()
     with load_network(model, site.device, *where) as network:
         if site.target.api:
             inputs = random_inputs(model)
             return run_on_gpu(network, sizes, model.unfused, inputs, model.sums_in_halves, bool(against), seconds)
         with model.as_file() as path:
-            return contest_for(model, site.threads).run(network, sizes, path, against, seconds, cpus)
+            return contest_for(model, site.threads).run(network, meter, sizes[1], path, against, seconds, cpus)
 
 
 def footprint_of(

@@ -1,28 +1,15 @@
-"""The time of each node of a network as it really runs: fused, and with its data as cold as a run finds them."""
+"""The report of `bench --profile`: each node's time within whole runs, and its distance from the roofline."""
 
-import dataclasses
-import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from tvmops.bench.roofline import Roofline
 from tvmops.bench.tables import Cell, TextTable, brief, microseconds
 from tvmops.graph.nodes import Graph
-from tvmops.graph.tensors import Number, Port, Tensor
 from tvmops.library.compiler import compile_plans, model_request
-from tvmops.library.plan import Plan
-from tvmops.ops import View
 from tvmops.records.log import LogPath
-from tvmops.runtime.loaded import LoadedNetwork, load_plan
-from tvmops.testing.networks import random_inputs
+from tvmops.tuning.profiling import node_seconds
 from tvmops.tuning.site import Site
-
-_LEAST_RUNS = 5
-# A GPU repeats a short run, since its clock ticks about once a microsecond.
-_PROFILED_SECONDS, _MOST_REPEATS = 0.005, 20
 
 
 class NodeTime(NamedTuple):
@@ -35,38 +22,11 @@ class NodeTime(NamedTuple):
 
 
 def profile_model(model: Graph, site: Site, log: LogPath | None, seconds: float, roofline: bool) -> list[NodeTime]:
-    """In the order in which they run. Each time is the lower quartile of whole runs."""
+    """In the order in which they run."""
     (plan,) = compile_plans([model_request(model, site.target, site.threads, log, site.device.model)])
-    inputs = random_inputs(model)
-    if not site.target.api:
-        clock = Port("", Tensor.new(View.dense((len(model.nodes) + 1,), "int64")), Number("int64"))
-        plan = dataclasses.replace(plan, clock=clock)
-    with load_plan(plan, site.device, site.threads, site.cc) as network:
-        if site.target.api:
-            network.run(inputs)
-            taken = gpu_node_seconds(network, launch_counts(plan), seconds)
-        else:
-            taken = _lower_quartile(lambda: np.diff(network.run(inputs)[-1]) * 1e-9, seconds).tolist()
+    taken = node_seconds([plan], site, seconds)[0].tolist()
     algorithms = [node.config.algorithm for node in plan.nodes]
     return node_times(model, algorithms, taken, Roofline(site) if roofline else None)
-
-
-def launch_counts(plan: Plan) -> list[int]:
-    return [len(node.variants[0].launches) for node in plan.nodes]
-
-
-def gpu_node_seconds(network: LoadedNetwork, launches: Sequence[int], seconds: float) -> list[float]:
-    """By how much each node, of so many `launches`, lengthens a run. The network must have run."""
-    repeats = min(math.ceil(_PROFILED_SECONDS / network.time(1)), _MOST_REPEATS)
-    ends = _lower_quartile(lambda: network.profile(repeats), seconds)[np.cumsum(launches) - 1]
-    return np.diff(np.maximum.accumulate(ends), prepend=0).tolist()
-
-
-def _lower_quartile(measure: Callable[[], np.ndarray], seconds: float) -> np.ndarray:
-    end, runs = time.monotonic() + seconds, list[np.ndarray]()
-    while len(runs) < _LEAST_RUNS or time.monotonic() < end:
-        runs.append(measure())
-    return np.quantile(runs, 0.25, 0)
 
 
 def node_times(

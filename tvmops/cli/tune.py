@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from tvmops.bench.tables import Cell, TextTable, brief, microseconds
 from tvmops.cli import CHECK_FAILED, DONE
-from tvmops.cli.options import layers_of, machine_of
+from tvmops.cli.options import layers_of, machine_of, model_of
 from tvmops.cli.output import print_table, say
 from tvmops.records import user_log
 from tvmops.tuning.tuner import tune
@@ -15,10 +15,11 @@ _EXIT_SECONDS = 0.3
 
 
 def run(options: Namespace) -> int:
-    layers, log = layers_of(options), options.log or user_log().path
+    model, log = model_of(options), options.log or user_log().path
+    layers = (model and model.layers) or layers_of(options)
     budget = max(options.budget - (time.monotonic() - options.started) - _EXIT_SECONDS, 0.001)
     try:
-        results = tune(layers, budget=budget, **machine_of(options))
+        results = tune(model or layers, budget=budget, **machine_of(options))
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"all finished trials are in {log}; run the same command to resume") from None
 

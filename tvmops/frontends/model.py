@@ -17,11 +17,9 @@ from tvmops.errors import Error, InputError, ToolError
 from tvmops.frontends.cutting import Cut, tensor_names
 from tvmops.frontends.reader import InputShapes, Key, Reader
 from tvmops.frontends.values import Value, checked_shape
-from tvmops.graph.layer import Layer
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.passes import optimized
 from tvmops.graph.passes.halving import halved
-from tvmops.ops import ImageOperator, Operator
 from tvmops.ops.arguments import take_parameters
 from tvmops.ops.convolution.spec import without_winograd
 from tvmops.ops.fields import boolean, choice, dtype_choice, is_sequence, refuse, text_keys
@@ -60,16 +58,6 @@ class Model(Graph):
     @property
     def has_qlinear_products(self) -> bool:
         return not self.kinds.isdisjoint(("QLinearConv", "QLinearMatMul", "QGemm"))
-
-    @property
-    def layers(self) -> list[Layer]:
-        """The distinct operators that have configs to tune, each named after the place of its first node."""
-        layers: dict[Operator, Layer] = {}
-        for index, (_, op, *_) in enumerate(self.nodes):
-            if op.is_tuned_in_models and isinstance(op, ImageOperator):
-                first = layers.get(op.tuning_form(), Layer(f"layer_{index}", op, 0))
-                layers[op.tuning_form()] = first._replace(repeats=first.repeats + 1)
-        return list(layers.values())
 
 
 def is_model(source: object) -> bool:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmops.errors import InputError
+from tvmops.graph.layer import Layer
 from tvmops.graph.tensors import Buffer, Number, Port, Tensor
-from tvmops.ops import AnyConvolution, Operator, Quant, TypedOperator, View
+from tvmops.ops import AnyConvolution, ImageOperator, Operator, Quant, TypedOperator, View
 from tvmops.ops.elementwise.spec import Elementwise
 
 _MOST_SUGGESTED = 12
@@ -78,6 +79,16 @@ class Graph:
     @property
     def sums_in_halves(self) -> bool:
         return any(isinstance(node.op, AnyConvolution) and node.op.accumulate == "float16" for node in self.nodes)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The distinct operators that have configs to tune, each named after the place of its first node."""
+        layers: dict[Operator, Layer] = {}
+        for index, (_, op, *_) in enumerate(self.nodes):
+            if op.is_tuned_in_models and isinstance(op, ImageOperator):
+                first = layers.get(op.tuning_form(), Layer(f"layer_{index}", op, 0))
+                layers[op.tuning_form()] = first._replace(repeats=first.repeats + 1)
+        return list(layers.values())
 
     def readers(self) -> Counter[Buffer]:
         """How many nodes read each buffer. The caller counts as one."""

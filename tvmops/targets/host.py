@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def usable_cores() -> int:
     return min(
         [len(os.sched_getaffinity(0)), *cgroup_quotas(_words(Path("/proc/self/cgroup")), Path("/sys/fs/cgroup"))]
     )
+
+
+def private_bytes(status: str) -> int:
+    """What a process has in memory beside mapped files, from its /proc/PID/status."""
+    return int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) << 10
 
 
 def cgroup_quotas(memberships: list[str], mount: Path) -> list[int]:

@@ -12,6 +12,7 @@ from typing import Any
 from tvmops import schedules
 from tvmops.errors import LogWarning
 from tvmops.graph.layer import Layer
+from tvmops.graph.nodes import Graph
 from tvmops.ops import Operator
 from tvmops.ops.fields import real, refuse
 from tvmops.records import Log, Record, choose, shipped_logs, user_log
@@ -21,6 +22,7 @@ from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules import Config
 from tvmops.targets import Target
 from tvmops.toolchain.workers import CompilePool
+from tvmops.tuning import close_calls
 from tvmops.tuning.cost_model import CostModel, history_samples
 from tvmops.tuning.progress import Progress
 from tvmops.tuning.rounds import Rounds
@@ -45,7 +47,7 @@ class Tuned:
 
 
 def tune(
-    workload: Operator | Iterable[Operator | Layer],
+    workload: Operator | Iterable[Operator | Layer] | Graph,
     *,
     target: str | Target = "native",
     threads: int | None = None,
@@ -60,11 +62,13 @@ def tune(
 
     Time goes where the workload's time is, so list an operator as often as it runs, or pass the layers of
     `load_workload`. Tuning again with the same log resumes. Returns a result for each item of `workload`.
+    A model stands for its `layers`, and its close calls are settled inside the network.
     """
     start = time.monotonic()
     if not 0 < real("budget", budget) < math.inf:
         raise refuse("budget", budget, "a positive number of seconds")
-    layers = _layers(workload)
+    layers = _layers(workload.layers if isinstance(workload, Graph) else workload)
+    reserved = close_calls.seconds_reserved(workload, budget) if isinstance(workload, Graph) else 0
     journal = user_log() if log is None else Log(log)
     with open_site(device, target, threads, cpus, cc) as site:
         journal.prepare()
@@ -72,10 +76,14 @@ def tune(
         searches = _resume(layers, site, journal, records)
         queue = sorted(searches.values(), key=lambda search: search.promise(0), reverse=True)
         with CompilePool() as pool, Progress(queue, start + budget, progress) as display:
-            rounds = Rounds(site, pool, journal, start + budget, display.update)
+            rounds = Rounds(site, pool, journal, start + budget - reserved, display.update)
             rounds.start(queue[0])
             shipped = [record for log in shipped_logs() if log.path != journal.path for record in log.records()]
             rounds.run(queue, CostModel(history_samples(shipped + records, site.target, searches)))
+        if reserved and isinstance(workload, Graph) and not rounds.errors:
+            for record in close_calls.settle(workload, searches, site, start + budget):
+                journal.append(record)
+                searches[record.op].learn(record)
     for search, error in rounds.errors.items():
         raise type(error)(f"the default config of {search.op} failed, so it could not be tuned: {error}") from error
     return [_result(op, searches[op.tuning_form()]) for op, _ in layers]

@@ -24,7 +24,7 @@ from tvmops.bench.bundles.plan import (
 from tvmops.bench.contenders import Contender, run_on_gpu
 from tvmops.bench.kernels import compare
 from tvmops.bench.layer_rivals import LayerRivals
-from tvmops.bench.profile import gpu_node_seconds, node_times
+from tvmops.bench.profile import node_times
 from tvmops.bench.results import RivalTime
 from tvmops.bench.rivals import LIBRARIES, select
 from tvmops.bench.rivals.process import RivalProcess
@@ -39,6 +39,7 @@ from tvmops.targets.cpu import Architecture
 from tvmops.testing.image_case import ImageCase
 from tvmops.testing.rig import Job, Rig
 from tvmops.tuning.measure import Measurer
+from tvmops.tuning.profiling import gpu_node_seconds
 from tvmops.tuning.search import Search
 from tvmops.tuning.site import Site
 from tvmops.tuning.timing import Timer, warm_time
@@ -162,9 +163,10 @@ class Steps:
     def _time_model(self, step: ModelTiming) -> dict[str, Any]:
         path = self._folder / step.file
         against = [name for name in READERS[path.suffix[1:]] if LIBRARIES[name].runs_models]
+        meter = self._device.memory_meter()
         with self._device.load(self._folder / step.library, None, None, self._site.threads, False) as kernel:
             network = LoadedNetwork(*step.ports, kernel)
-            contenders, declined = step.contest.run(network, step.footprint, path, against, _MODEL_SECONDS)
+            contenders, declined = step.contest.run(network, meter, step.footprint[1], path, against, _MODEL_SECONDS)
         return _model_row(step.name, contenders, declined)
 
     def _checked_network(self, file: str) -> BundledNetwork:

@@ -30,7 +30,6 @@ from tvmops.bench.bundles.plan import (
     Timing,
 )
 from tvmops.bench.models import contest_for, footprint_of
-from tvmops.bench.profile import launch_counts
 from tvmops.bench.rivals import select
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES, ncnn_files
@@ -55,6 +54,7 @@ from tvmops.testing.testers import Tester
 from tvmops.toolchain.compilers import find_toolchain
 from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning.cost_model import CostModel, history_samples
+from tvmops.tuning.profiling import launch_counts
 from tvmops.tuning.search import Search
 
 _MAIN = """\

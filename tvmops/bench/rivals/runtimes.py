@@ -12,6 +12,7 @@ import numpy as np
 from tvmops.bench.rivals.base import Declined
 from tvmops.bench.rivals.mnn import MnnSession
 from tvmops.bench.rivals.quiet import import_onnxruntime, import_openvino
+from tvmops.targets.host import private_bytes
 from tvmops.tuning.timing import time_calls
 
 
@@ -23,7 +24,7 @@ class Results(NamedTuple):
 
 
 def _private_bytes() -> int:
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+    return private_bytes(Path("/proc/self/status").read_text())
 
 
 def mapped_bytes(package: str) -> int:

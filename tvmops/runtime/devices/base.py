@@ -1,6 +1,7 @@
 """What the testers, the tuner and the benchmarks need from a machine that runs kernels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -65,6 +66,10 @@ class Device(Closing):
         With `guard`, each run is made twice: with a protected page after every buffer, and before it.
         If the two outputs differ, `run` raises CheckError.
         """
+
+    def memory_meter(self) -> Callable[[], int]:
+        """Starts a fresh process for the kernels. The function then tells how much its private memory has grown."""
+        raise NotImplementedError
 
     def can_run(self, target: Target) -> bool:
         return target == self.target

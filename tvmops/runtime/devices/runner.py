@@ -31,7 +31,7 @@ from tvmops.targets.detect import Machine, detect
 from tvmops.targets.gpu import Api, Description, can_launch
 from tvmops.targets.gpu_host import DRIVERS, INSTALL, text_of
 from tvmops.targets.gpu_presets import target_for
-from tvmops.targets.host import elf_architecture
+from tvmops.targets.host import elf_architecture, private_bytes
 from tvmops.toolchain.compilers import Compiler, find_toolchain
 
 Result = TypeVar("Result")
@@ -97,6 +97,15 @@ class RunnerDevice(Device):
 
     def _read_file(self, path: str) -> str:
         return self.request(Command.READ_FILE, 10, parts=[path.encode() + b"\0"]).data.decode(errors="replace")
+
+    def memory_meter(self) -> Callable[[], int]:
+        def used() -> int:
+            return private_bytes(self.persist(lambda: self._read_file("/proc/self/status")))
+
+        if self.is_local:  # A board might ask for its password again.
+            self._disconnect()
+        before = used()
+        return lambda: used() - before
 
     def _connect(self) -> Machine:
         try:
