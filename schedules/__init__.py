@@ -1,9 +1,10 @@
 """Algorithms, their legal configs, and their schedules. Listing configs does not import TVM."""
 
+import itertools
 import math
 import random
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from tvmops.errors import InputError
@@ -28,7 +29,7 @@ from tvmops.schedules.gpu.gemm.space import GemmSpace, TensorSpace, WarpgroupSpa
 from tvmops.schedules.gpu.reduce.space import ReduceSpace
 from tvmops.schedules.gpu.tiled.space import TiledSpace
 from tvmops.schedules.phases.space import phased_spaces
-from tvmops.schedules.space import Space
+from tvmops.schedules.space import Knobs, Space
 from tvmops.schedules.trimmed.space import TrimmedSpace, without_idle_taps
 from tvmops.targets import Target, get_target
 
@@ -40,6 +41,7 @@ __all__ = [
     "features",
     "in_network",
     "is_legal",
+    "leaner_configs",
     "packing_like",
     "random_config",
     "register",
@@ -150,6 +152,28 @@ def within_depth(op: Operator, config: Config, depth: int, target: Target, threa
         return space.amplification(option["height"], option["width"]) <= allowed_amplification(depth)
 
     return config if is_accurate(config) else next(filter(is_accurate, configs(op, target, threads)))
+
+
+def leaner_configs(op: Operator, config: Config, target: Target, threads: int) -> dict[Config, float]:
+    """Configs that may take less memory, with their estimated cycles: the best guess for each way to pack the weights,
+    in as few tasks as suit and in as many as can be. None rounds more than `config` does."""
+
+    def side_of(knobs: Knobs) -> tuple[int, int]:
+        """Of a Winograd tile."""
+        return knobs.get("height", 0), knobs.get("width", 0)
+
+    def cost(space: Space, side: tuple[int, int], is_split: bool, knobs: Knobs) -> float:
+        return space.estimate(knobs, threads) * 1e9 ** (side_of(knobs) != side) / space.work(knobs).tasks ** is_split
+
+    found, (height, width) = {}, side_of(dict(config.knobs))
+    for space in (space for space in _spaces(op, target).values() if not space.is_fallback):
+        sides = (
+            side for side in dict.fromkeys(map(side_of, space.groups[0])) if side[0] <= height and side[1] <= width
+        )
+        for side, is_split in itertools.product(sides, (False, True)):
+            knobs = space.descend(partial(cost, space, side, is_split))
+            found[Config(space.algorithm, **knobs)] = space.estimate(knobs, threads)
+    return found
 
 
 def packing_like(model: Config, op: Operator, config: Config, target: Target, threads: int) -> Config | None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tvmops import testing
     from tvmops.definition import define, prim_func
     from tvmops.exporting.export import export
+    from tvmops.frontends.frames import Frames
     from tvmops.frontends.model import Model, load_model
     from tvmops.ops import (
         Activation,
@@ -41,6 +42,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "FixedPoint",
+    "Frames",
     "GlobalAvgPool",
     "Im2Col",
     "InputError",
@@ -79,6 +81,7 @@ _HOMES = {
     "runtime.kernel": ("Kernel", "build"),
     "runtime.network": ("Network",),
     "tuning": ("tune",),
+    "frontends.frames": ("Frames",),
     "frontends.model": ("Model", "load_model"),
     "workloads": ("load_workload",),
     "definition": ("define", "prim_func"),

@@ -42,3 +42,8 @@ def unknown(what: str, value: object, accepted: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(value).lower(), names, n=1)
     hint = f" Did you mean {names[nearest[0]]!r}?" if nearest else ""
     return InputError(f"unknown {what} {value!r}.{hint} Accepted: {', '.join(names.values())}")
+
+
+def install_advice(extra: str) -> str:
+    """tvmops is on no package index, so its extras are installed from its source."""
+    return f"In tvmops's source folder, run: pip install '.[{extra}]'"

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, NamedTuple
 
-from tvmops.backends.manifest import CompiledNode
+from tvmops.backends.manifest import CompiledNode, Launch
 from tvmops.errors import InputError
 from tvmops.graph.nodes import SingleOperator
 from tvmops.graph.signature import Signature, signature_of
@@ -28,6 +28,12 @@ class Backend(NamedTuple):
         """Every symbol of the code starts with `prefix`."""
         programs = self.programs(signature, target, config, resizable)
         return importlib.import_module(self.module).compile_programs(programs, config, prefix)
+
+    def sizes(self, signature: Signature, target: Target, config: Config) -> CompiledNode:
+        """The node with no code, which is enough to plan its memory and far quicker than compiling it."""
+        from tvmops.backends.regions import manifest_of
+
+        return manifest_of(self.programs(signature, target, config, False), config, b"", lambda *_: Launch("", (), 1))
 
     def programs(self, signature: Signature, target: Target, config: Config, resizable: bool) -> list["Program"]:
         if resizable and not self.resizes:

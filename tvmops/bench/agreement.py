@@ -10,6 +10,7 @@ from tvmops.bench.rivals.base import Declined
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import TITLES, Results
 from tvmops.errors import ToolError
+from tvmops.frontends.frames import NODE_NAME
 from tvmops.frontends.model import Model
 from tvmops.frontends.reader import Key
 from tvmops.frontends.values import EIGHT_BITS
@@ -79,7 +80,7 @@ def runtime_results(process: RivalProcess, model: Model, inputs: Sequence[np.nda
     def run(keys: list[Key]) -> Results:
         try:
             with model.as_file() as path:
-                return process.ask("load_model", path, 1, inputs, keys)
+                return process.ask("load_model", path, 1, model.file_inputs(inputs), keys)
         except Declined as error:
             title = TITLES[process.name]
             raise ToolError(f"{title} cannot run {model.path}, so there is nothing to compare: {error}") from None
@@ -122,7 +123,8 @@ def reading_agreement(
     layers = list(
         node_differences(model.unfused, tensors, lambda node: f"layer {node.name!r} ({node.op.kind})", allowed, slacks)
     )
-    is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in model.unfused.nodes)
+    from_file = (node for node in model.unfused.nodes if node.name != NODE_NAME)
+    is_quantized = any(not node.outputs[0].dtype.startswith("float") for node in from_file)
     error = np.inf if is_quantized or model.sums_in_halves else float_error()
     pairs = zip(model.unfused.outputs, theirs.outputs, strict=True)
     return layers, [Expected(port.name, values, error, slacks.get(port.tensor, 0)) for port, values in pairs]

@@ -33,6 +33,7 @@ class Contest(NamedTuple):
     """What all contenders are given."""
 
     inputs: Sequence[np.ndarray]
+    file_inputs: Sequence[np.ndarray]  # the same for the rivals, which take no frames
     output_names: Sequence[str]
     threads: int
     in_halves: bool
@@ -61,7 +62,7 @@ class Contest(NamedTuple):
                 process = stack.enter_context(RivalProcess(name, cpus))
                 try:
                     results = process.ask(
-                        "load_model", path, self.threads, self.inputs, None, self.in_halves, self.output_names
+                        "load_model", path, self.threads, self.file_inputs, None, self.in_halves, self.output_names
                     )
                     if [y.size for y in results.outputs] != [y.size for y in outputs]:
                         raise Declined("its outputs have other shapes")

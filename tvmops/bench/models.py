@@ -18,7 +18,10 @@ from tvmops.tuning.site import Site
 
 def contest_for(model: Model, threads: int) -> Contest:
     names = [port.name for port in model.outputs]
-    return Contest(random_inputs(model), names, threads, model.sums_in_halves, _smallest_files(model.format))
+    inputs = random_inputs(model)
+    return Contest(
+        inputs, model.file_inputs(inputs), names, threads, model.sums_in_halves, _smallest_files(model.format)
+    )
 
 
 def _smallest_files(format: str) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvmops.bench.roofline import Roofline
-from tvmops.bench.tables import Cell, TextTable, brief, microseconds
+from tvmops.bench.tables import Cell, TextTable, brief_node, microseconds
 from tvmops.graph.nodes import Graph
 from tvmops.library.compiler import compile_plans, model_request
 from tvmops.records.log import LogPath
@@ -35,8 +35,7 @@ def node_times(
     times = []
     for node, algorithm, taken in zip(graph.nodes, algorithms, seconds, strict=True):
         share = limits.roof(node.op).seconds(node.op) / taken if limits and taken else None
-        layer = " + ".join([brief(node.op), *(step.op.kind for step in node.epilogue)])
-        times.append(NodeTime(node.name, node.op.kind, layer, algorithm, taken, share))
+        times.append(NodeTime(node.name, node.op.kind, brief_node(node), algorithm, taken, share))
     return times
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tvmops.bench.results import FASTEST, LOSS, Report
+from tvmops.graph.nodes import Node
 from tvmops.ops import AnyConvolution, ImageOperator, Operator
 from tvmops.ops.image import WithKernel
 
@@ -38,6 +39,11 @@ def brief(op: Operator) -> str:
     return " ".join([*words, *(word for word in (op.dtype, op.layout) if word not in ("float32", "NHWC"))])
 
 
+def brief_node(node: Node) -> str:
+    """With its epilogue."""
+    return " + ".join([brief(node.op), *(step.op.kind for step in node.epilogue)])
+
+
 def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.{2 if seconds < 1e-5 else 1 if seconds < 1e-3 else 0}f}"
 
@@ -49,6 +55,7 @@ def layer_table(report: Report) -> TextTable:
         inexact = {name for name, rival in layer.rivals.items() if rival.wrong_share}
         speed = f"{layer.op.flop / layer.seconds / 1e9:.1f}" if layer.op.flop else "–"
         texts = (
+            layer.name,
             brief(layer.op),
             layer.config.algorithm,
             microseconds(layer.seconds),
@@ -56,7 +63,7 @@ def layer_table(report: Report) -> TextTable:
             _share(layer.roofline_share),
         )
         rows.append([*map(Cell, texts), *(_ratio(layer.speedups.get(name), name in inexact) for name in rivals)])
-    return TextTable(["Layer", "Algorithm", "µs", "GOP/s", "Roofline", *rivals], rows, 2)
+    return TextTable(["Name", "Layer", "Algorithm", "µs", "GOP/s", "Roofline", *rivals], rows, 3)
 
 
 def summary_table(report: Report) -> TextTable:

@@ -65,6 +65,10 @@ def _cleaning_up_on_sigterm() -> Iterator[None]:
 def _run(command: str, options: Namespace) -> int:
     """An export holds all the shapes that were given. Other commands take them one by one."""
     run, shapes = importlib.import_module(f"tvmops.cli.{command}").run, getattr(options, "shapes", [])
+    if getattr(options, "json", None) or getattr(options, "html", None):
+        from tvmops.cli.output import check_report_files
+
+        check_report_files(options)
     if sys.stderr.isatty():
         from tvmops.cli.output import counting
         from tvmops.toolchain.workers import progress
@@ -72,8 +76,9 @@ def _run(command: str, options: Namespace) -> int:
         progress.set(partial(counting, "Compiling"))
     if len(shapes) < 2 or command == "export":
         return run(options)
-    if command not in ("show", "tune", "validate"):
-        raise InputError(f"a {command} takes one shape for each input; run it for each")
+    if command not in ("show", "tune", "validate") or getattr(options, "json", None):
+        what = "--json" if command in ("show", "validate") else f"a {command}"
+        raise InputError(f"{what} takes one shape for each input; run it for each")
     status = DONE
     for shape in shapes:
         print(printable(f"\nInput shape {shape}"))

@@ -1,10 +1,7 @@
 """`tvmops bench`."""
 
-import json
-import os
 from argparse import Namespace
 from importlib.util import find_spec
-from pathlib import Path
 
 from tvmops.bench import rivals
 from tvmops.bench.benchmark import open_benchmark
@@ -13,13 +10,14 @@ from tvmops.bench.tables import layer_table, summary_table
 from tvmops.cli import DONE
 from tvmops.cli.models import bench_model, print_profile, whole_model
 from tvmops.cli.options import layers_of, machine_of
-from tvmops.cli.output import counting, print_table, say
-from tvmops.errors import InputError, ToolError
+from tvmops.cli.output import counting, print_table, say, write_json
+from tvmops.errors import InputError, ToolError, install_advice
 from tvmops.targets import api_of
 
 
 def run(options: Namespace) -> int:
-    _check_outputs(options)
+    if options.html and not find_spec("matplotlib"):
+        raise ToolError(f"--html needs matplotlib. {install_advice('report')}")
     against = [] if [name.lower() for name in options.against or ()] == ["none"] else options.against
     if not options.per_layer and (model := whole_model(options)) and not model.unsupported:
         return print_profile(model, options) if options.profile else bench_model(model, against, options)
@@ -36,9 +34,8 @@ def run(options: Namespace) -> int:
     print_report(report)
     missing = [name for name, library in rivals.LIBRARIES.items() if not library.is_installed]
     if missing and against is None and benchmark.site.device.is_local and not api_of(options.target):
-        say(f"To compare with {', '.join(missing)}, run: {rivals.INSTALL_ADVICE}")
-    if options.json:
-        options.json.write_text(json.dumps(report.to_dict(), indent=1) + "\n", "utf-8")
+        say(f"To compare with {', '.join(missing)}, install them. {rivals.INSTALL_ADVICE}")
+    write_json(options, report.to_dict())
     if options.html:
         from tvmops.bench.page import render_page
 
@@ -52,17 +49,3 @@ def print_report(report: Report) -> None:
     print_table(summary_table(report))
     for note in report.notes():
         say(note)
-
-
-def _check_outputs(options: Namespace) -> None:
-    """Before minutes of timing are spent."""
-    if options.html and not find_spec("matplotlib"):
-        raise ToolError("--html needs matplotlib. Run: pip install 'tvmops[report]'")
-    inputs = {Path(source).resolve() for source in (*options.workloads, options.log) if source}
-    for path in filter(None, (options.json, options.html)):
-        if path.resolve() in inputs:
-            raise InputError(f"cannot write {path}: this command already uses that file")
-        inputs.add(path.resolve())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not permitted'}")

@@ -25,6 +25,8 @@ def run(options: Namespace) -> int:
         raise InputError("a bundle runs where it is copied to, so name its --target and leave out --device and --cpus")
     if getattr(options, "profile", False) and not api_of(options.target):
         raise InputError("a bundle for a CPU takes no --profile; profile through --device")
+    if options.command == "validate" and options.json:
+        raise InputError("a bundle writes its own results, so leave out --json")
     if options.bundle.suffix != ".pyz":
         raise InputError(f"--bundle is {str(options.bundle)!r}, but a bundle's name must end in .pyz")
     with BundleWriter(options.target, options.threads, options.log, options.cc) as bundle:

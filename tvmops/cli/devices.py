@@ -39,8 +39,8 @@ def run(options: Namespace) -> int:
     if not shutil.which("ssh"):
         advice["--device ssh://user@host needs an ssh client: run `apt install openssh-client`"] = None
     if missing := [name for name, library in rivals.LIBRARIES.items() if not library.is_installed]:
-        advice[f"to benchmark against {', '.join(missing)}: run `{rivals.INSTALL_ADVICE}`"] = None
-    say("Boards: --device ssh://user@host, or rpc://host:port/key for a farm behind a TVM tracker")
+        advice[f"to benchmark against {', '.join(missing)}, install them. {rivals.INSTALL_ADVICE}"] = None
+    say("Boards: --device ssh://user@host, adb://SERIAL, or rpc://host:port/key for a farm")
     say(f"Your tuning log: {user_log().path}")
     say(f"Shipped logs: {', '.join(log.path.stem for log in shipped_logs()) or 'none'}")
     for line in advice:

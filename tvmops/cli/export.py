@@ -44,7 +44,7 @@ def run(options: Namespace) -> int:
         resizable=options.resizable,
         other_shapes=options.shapes[1:] or None,
         cc=options.cc,
-        format=options.format,
+        **{name: getattr(options, name) for name in ("format", "system", "cmake", "python", "profile", "max_memory")},
         device_model=device_model,
         check=options.check,
         device=options.device,

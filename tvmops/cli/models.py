@@ -1,6 +1,5 @@
-"""`tvmops show`, `validate` and `bench` for a whole model."""
+"""`tvmops validate` and `bench` for a whole model."""
 
-import json
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,14 +16,12 @@ from tvmops.bench.models import time_model
 from tvmops.bench.profile import profile_model, profile_tables
 from tvmops.bench.rivals.process import RivalProcess
 from tvmops.bench.rivals.runtimes import READERS, TITLES
-from tvmops.bench.tables import Cell, TextTable, brief
 from tvmops.cli import CHECK_FAILED, DONE
-from tvmops.cli.options import destination_of, model_of
-from tvmops.cli.output import print_table, say
+from tvmops.cli.options import model_of
+from tvmops.cli.output import print_table, say, write_json
 from tvmops.errors import InputError, ToolError
 from tvmops.frontends.model import Model
 from tvmops.graph.tensors import Port
-from tvmops.library.compiler import choose_configs
 from tvmops.runtime.devices.cpus import parse_cpus
 from tvmops.targets import api_of
 from tvmops.testing.networks import random_inputs, tapped_on
@@ -38,31 +35,6 @@ def whole_model(options: Namespace) -> Model | None:
     if model and model.unsupported:
         say("Parts of the model are not supported (see `tvmops show`), so its other layers are taken one by one.")
     return model
-
-
-def show_model(model: Model, options: Namespace) -> int:
-    for side, ports in (("Input", model.inputs), ("Output", model.outputs)):
-        for name, tensor, number in filter(lambda port: port.name, ports):
-            meaning = "" if number.is_float else f", scale {number.scale:g}, zero point {number.zero_point}"
-            say(f"{side} {name!r}: {number.dtype} {tensor.shape}{meaning}")
-    targets, threads, device_model = destination_of(options)
-    flop = sum(node.op.flop for node in model.nodes)
-    sizes = [0 if node.weights is None else node.weights.nbytes for node in model.nodes]
-    for target in targets:
-        say(f"\nTarget {target}, threads={threads}\n")
-        rows, choices = [], choose_configs(model, target, threads, options.log, device_model)
-        for index, (node, choice, size) in enumerate(zip(model.nodes, choices, sizes, strict=True)):
-            layer = " + ".join([brief(node.op), *(step.op.kind for step in node.epilogue)])
-            texts = (f"layer_{index}", node.name[-40:], layer, str(choice.config) * bool(choice.source), choice.source)
-            costs = (f"{node.op.flop / 1e6:,.2f}", f"{node.op.flop / max(flop, 1):.1%}", f"{size / 1024:,.1f}")
-            rows.append([*map(Cell, (*texts, *costs))])
-        print_table(
-            TextTable(["Name", "In the model", "Layer", "Config", "From", "MFLOP", "Share", "Weights KiB"], rows, 5)
-        )
-    say(f"{len(model.nodes)} layers, {flop / 1e6:,.1f} MFLOP, {sum(sizes) / 1024:,.1f} KiB of weights.")
-    for problem in model.unsupported:
-        say(f"Not supported: {problem}")
-    return DONE
 
 
 def _stack(path: Path, port: Port) -> np.ndarray:
@@ -95,6 +67,7 @@ def _say_failures(found: Agreement, place: str) -> bool:
 
 def validate_model(model: Model, options: Namespace) -> int:
     samples, (runtime,) = samples_of(model, options), rivals.select(READERS[model.format][:1])
+    checks: list[dict[str, object]] = []
     with (
         Rig(options.target, options.device, options.threads, None, options.log, options.cc, options.cpus) as rig,
         RivalProcess(runtime) as process,
@@ -102,21 +75,30 @@ def validate_model(model: Model, options: Namespace) -> int:
     ):
         for number, inputs in enumerate(samples, 1):
             found = agreement(model, network, inputs, runtime_results(process, model, inputs))
-            if _say_failures(found, f"on input {number}, against {TITLES[runtime]}"):
-                return CHECK_FAILED
-            inexact = [layer for layer in found.layers if layer.largest]
-            say(f"Input {number}: {len(found.layers)} layers agree, {len(found.layers) - len(inexact)} exactly.")
-            for kind in (inexact, [node for node in found.compiled if node.largest]):
-                for difference in sorted(kind, key=lambda layer: layer.largest)[-1:]:
-                    say(f"  {difference}")
-            for difference in found.outputs:
-                say(f"  {difference}")
-        if model.sums_in_halves:
-            say("The outputs' differences are the price of float16, as shares of the largest float32 output.")
-            if not rig.target.api and "fullfp16" not in rig.target.isa.features:
-                say(f"{rig.target} sums in float32. For an Armv8.2 CPU, validate with its --target.")
-        say(f"The model agrees with {TITLES[runtime]} on {rig.device.model}.")
+            checks += [{"input": number, "passed": not check.beyond, **check._asdict()} for check in found.checks]
+            if failed := _say_failures(found, f"on input {number}, against {TITLES[runtime]}"):
+                break
+            _say_largest_differences(number, found)
+    where = {"model": model.path.name, "device": rig.device.model, "target": rig.target.name}
+    write_json(options, {"passed": not failed, **where, "against": TITLES[runtime], "checks": checks})
+    if failed:
+        return CHECK_FAILED
+    if model.sums_in_halves:
+        say("The outputs' differences are the price of float16, as shares of the largest float32 output.")
+        if not rig.target.api and "fullfp16" not in rig.target.isa.features:
+            say(f"{rig.target} sums in float32. For an Armv8.2 CPU, validate with its --target.")
+    say(f"The model agrees with {TITLES[runtime]} on {rig.device.model}.")
     return DONE
+
+
+def _say_largest_differences(number: int, found: Agreement) -> None:
+    inexact = [layer for layer in found.layers if layer.largest]
+    say(f"Input {number}: {len(found.layers)} layers agree, {len(found.layers) - len(inexact)} exactly.")
+    for kind in (inexact, [node for node in found.compiled if node.largest]):
+        for difference in sorted(kind, key=lambda layer: layer.largest)[-1:]:
+            say(f"  {difference}")
+    for difference in found.outputs:
+        say(f"  {difference}")
 
 
 def _is_right(model: Model, site: Site, options: Namespace) -> bool:
@@ -153,14 +135,8 @@ def print_profile(model: Model, options: Namespace) -> int:
 
 
 def _write_json(model: Model, site: Site, options: Namespace, **results: object) -> None:
-    if options.json:
-        report = {
-            "model": model.path.name,
-            "device": site.device.model,
-            "target": site.target.name,
-            "threads": site.threads,
-        }
-        options.json.write_text(json.dumps(report | results, indent=1) + "\n", "utf-8")
+    where = {"model": model.path.name, "device": site.device.model, "target": site.target.name, "threads": site.threads}
+    write_json(options, where | results)
 
 
 def print_contenders(contenders: Sequence[Contender], declined: Mapping[str, str]) -> None:

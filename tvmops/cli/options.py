@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tvmops import targets
 from tvmops.errors import InputError, unknown
+from tvmops.frontends.frames import Frames
 from tvmops.frontends.model import Model, is_model, load_model
 from tvmops.graph.layer import Layer
 from tvmops.library.status import thread_count
@@ -30,10 +31,19 @@ def model_of(options: Namespace) -> Model | None:
         return None
     if options.layers or options.dtype or options.layout:
         return None
-    return load_model(options.workloads[0], **{name: getattr(options, name) for name in _MODEL_OPTIONS})
+    given = {name: getattr(options, name) for name in _MODEL_OPTIONS}
+    return load_model(options.workloads[0], frames=_frames(options), **given)
+
+
+def _frames(options: Namespace) -> Frames | None:
+    if not options.frames and (options.mean or options.std):
+        raise InputError("--mean and --std normalize frames, so add --frames rgb or --frames bgr")
+    return options.frames and Frames(options.frames, options.mean or 0, options.std or 1)
 
 
 def layers_of(options: Namespace) -> list[Layer]:
+    if _frames(options):
+        raise InputError("--frames applies to one whole model, not to layers")
     forms = {name: getattr(options, name) for name in ("dtype", "layout", *_MODEL_OPTIONS)}
     layers = {layer.name: layer for layer in load_workload(*options.workloads, **forms)}
     if options.workloads and not layers:

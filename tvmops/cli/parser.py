@@ -28,6 +28,22 @@ def duration(text: str) -> float:
     return seconds
 
 
+def size(text: str) -> int:
+    """In bytes."""
+    if not (match := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *(?:([kmg])(i?))?b?", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 500000, 512kB or 1.5MiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, re.split(r"[,\s]+", text.strip("()[] "))))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number or a list of them, such as 123.7,116.3,103.5"
+        ) from None
+
+
 def shape(text: str) -> tuple[int, ...]:
     words = re.split(r"\s*[,x× ]\s*", text.lower().strip("()[] "))
     if not all(re.fullmatch("[0-9]{1,10}", word) for word in words):
@@ -90,6 +106,8 @@ def make_parser() -> argparse.ArgumentParser:
     option("--seed", type=int, default=0, help="picks the data and the sample (default: 0)")
     stack = "for a model: a .npy file with an input, or a stack of them; once for each input (default: random data)"
     option("--input", type=Path, action="append", metavar="FILE", help=stack)
+    as_json = {"type": Path, "metavar": "FILE", "help": "also write the results to this file"}
+    option("--json", **as_json)
     option("--bundle", **bundle)
 
     option = command("bench", "time a model, or each layer, against other libraries")
@@ -107,11 +125,20 @@ def make_parser() -> argparse.ArgumentParser:
     option("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
     option("--name", help="of the files and the C functions (default: the workload's)")
     option("--format", type=str.lower, choices=("c", "tvm"), default="c", help="tvm: for tvm.runtime.load_module")
+    systems = ("linux", "musl", "android", "macos", "windows", "none")
+    option(
+        "--system", type=str.lower, choices=systems, default="linux", help="to link for (default: linux, with glibc)"
+    )
+    option("--cmake", action="store_true", help="also write NAMEConfig.cmake, for find_package")
+    option("--python", action="store_true", help="also write NAME.py, which runs the library with NumPy alone")
+    option("--profile", action="store_true", help="time a model's nodes in each run, and name its code after them")
+    option("--max-memory", type=size, metavar="SIZE", help="for a model's packed weights and workspace, such as 512kB")
     option("--resizable", action="store_true", help="add NAME_reshape, for other batches, heights and widths")
     option("--no-check", dest="check", action="store_false", help="do not run the code before writing it")
 
     option = command("show", "list the layers and their configs")
     option("--source", type=str.lower, choices=("tir", "llvm", "asm", "gpu"), help="print the generated code instead")
+    option("--json", **as_json)
 
     option = command("collect", "read a bundle's results, and add its timings to the log", workloads=None)
     option("results", type=Path, metavar="FILE")
@@ -139,10 +166,14 @@ def _add_shared_options(parser: argparse.ArgumentParser, workloads: str) -> None
     precision = "float16 runs float32 convolutions in float16: twice as fast on Armv8.2, and less accurate"
     option("--precision", type=str.lower, choices=("float32", "float16"), default="float32", help=precision)
     option("--no-winograd", dest="winograd", action="store_false", help="keep float convolutions to the direct sum")
+    frames = "the model's image input becomes uint8 frames, height × width × channels, in this order of channels"
+    option("--frames", type=str.lower, choices=("rgb", "bgr"), help=frames)
+    option("--mean", type=numbers, metavar="R,G,B", help="subtracted from the frames' bytes (default: 0)")
+    option("--std", type=numbers, metavar="R,G,B", help="divides the frames' bytes, after the mean (default: 1)")
 
     option = parser.add_argument_group("machine").add_argument
     option("--target", default="native", help="from `tvmops devices`, or opencl or cuda (default: native, the CPU)")
-    option("--device", help="ssh://user@host, rpc://host:port/key or qemu (default: this machine)")
+    option("--device", help="ssh://user@host, adb://SERIAL, rpc://host:port/key or qemu (default: this machine)")
     option("--cpus", help="pin kernels to these CPUs of the device, such as 4-7")
     option("--threads", type=int, metavar="N", help="default: the device's cores")
     option("--log", type=Path, metavar="FILE", help="the tuning log (default: your own, in ~/.local/share/tvmops)")

@@ -29,10 +29,12 @@ def run(options: Namespace) -> int:
             before, after = before + layer.repeats * tuned.default_seconds, after + layer.repeats * tuned.seconds
             gain = f"{tuned.default_seconds / tuned.seconds:.2f}×"
             times = [microseconds(tuned.default_seconds), microseconds(tuned.seconds), gain]
-            texts = (brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
+            texts = (layer.name, brief(layer.op), tuned.config.algorithm, str(layer.repeats), str(tuned.trials), *times)
             rows.append([Cell(text) for text in texts])
     if rows:
-        print_table(TextTable(["Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 2))
+        print_table(
+            TextTable(["Name", "Layer", "Algorithm", "Repeats", "Trials", "Default µs", "Tuned µs", "Gain"], rows, 3)
+        )
 
     for tuned in results:
         for config, reason in list(tuned.failures.items())[:1]:

@@ -6,7 +6,7 @@ from tvmops import testing
 from tvmops.cli import CHECK_FAILED, DONE
 from tvmops.cli.models import validate_model, whole_model
 from tvmops.cli.options import layers_of
-from tvmops.cli.output import counting, say
+from tvmops.cli.output import counting, say, write_json
 from tvmops.errors import InputError
 from tvmops.frontends.model import Model
 from tvmops.runtime.devices import open_device
@@ -36,8 +36,14 @@ def run(options: Namespace) -> int:
         return validate_model(model, options)
     testers = testers_of(options)
 
+    checks: list[dict[str, object]] = []
+
     def on_result(result: testing.Result) -> None:
         advance()
+        checks.append(
+            {"name": str(result.tester), "passed": result.passed, "config": result.config and result.config.to_dict()}
+        )
+        checks[-1] |= {} if result.passed else {"error": str(result.error), "repeat_with": result.reproduction}
         if not result.passed:
             say(f"FAILED {result}\n  repeat with: {result.reproduction}")
 
@@ -50,4 +56,6 @@ def run(options: Namespace) -> int:
     say(f"{len(testers) - len(failures)} passed, {len(failures)} failed on {device.model}.")
     for problem in model.unsupported if model else ():
         say(f"FAILED, since it is not supported: {problem}")
+    report = {"passed": not (failures or model), "device": device.model, "target": device.resolve(options.target).name}
+    write_json(options, report | {"unsupported": model.unsupported if model else [], "checks": checks})
     return CHECK_FAILED if failures or model else DONE

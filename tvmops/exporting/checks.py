@@ -29,14 +29,14 @@ class Checker(NamedTuple):
     cc: Compiler
     report: Callable[[str], None]
 
-    def check(self, plans: Sequence[Plan]) -> None:
-        """All are for one target."""
+    def check(self, plans: Sequence[Plan], are_twins: bool = False) -> None:
+        """All are for one target. Twins are the same kernels as the export's, compiled again for Linux."""
 
         def check_all(device: Device) -> None:
             for plan in plans:
                 (self._operator if isinstance(plan.graph, SingleOperator) else self._network)(plan, device)
 
-        self._run(plans[0].target, check_all)
+        self._run(plans[0].target, check_all, ", compiled for Linux" * are_twins)
 
     def _network(self, plan: Plan, device: Device) -> None:
         """Each fused node must give what the nodes that it was made from give in the reference."""
@@ -54,7 +54,7 @@ class Checker(NamedTuple):
         with temporary_library(link_plan(plan, find_toolchain(plan.target.arch, self.cc))) as library:
             Rig(plan.target, device, None, None, None, None).run(job, library)
 
-    def _run(self, target: Target, check: Callable[[Device], None]) -> None:
+    def _run(self, target: Target, check: Callable[[Device], None], remark: str) -> None:
         places: list[str | Device] = [] if self.device is None else [self.device]
         places += ["local"] + ["qemu"] * (not target.api)
         for place in places:
@@ -71,7 +71,7 @@ class Checker(NamedTuple):
             except (DeviceError, ToolError) as error:
                 reason = error
             else:
-                return self.report(f"{target}: checked on {device.model}")
+                return self.report(f"{target}: checked on {device.model}{remark}")
         advice = "Run `tvmops validate` on the device before you rely on it"
         warnings.warn(f"the code for {target} was not checked: {reason}. {advice}", CheckWarning, stacklevel=2)
 

@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tvmops.errors import Error, InputError, ToolError
+from tvmops.errors import Error, InputError, ToolError, install_advice
 from tvmops.frontends.cutting import Cut, tensor_names
+from tvmops.frontends.frames import Frames
 from tvmops.frontends.reader import InputShapes, Key, Reader
 from tvmops.frontends.values import Value, checked_shape
 from tvmops.graph.nodes import Graph, Node
 from tvmops.graph.passes import optimized
 from tvmops.graph.passes.halving import halved
+from tvmops.graph.reference import run_graph
+from tvmops.graph.tensors import Port
 from tvmops.ops.arguments import take_parameters
 from tvmops.ops.convolution.spec import without_winograd
 from tvmops.ops.fields import boolean, choice, dtype_choice, is_sequence, refuse, text_keys
@@ -43,6 +46,11 @@ class Model(Graph):
     unfused: Graph
     taps: dict[Key, Value]
     kinds: frozenset[str]  # of the file's nodes
+    file_ports: Sequence[Port]  # where `unfused` has the file's inputs, which frames are turned into
+
+    def file_inputs(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What other runtimes must be given, for the same result."""
+        return run_graph(Graph(self.unfused.inputs, self.file_ports, self.unfused.nodes).pruned(), inputs)
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[Path]:
@@ -73,6 +81,7 @@ def load_model(
     rounding: str | None = None,
     winograd: bool = True,
     precision: str = "float32",
+    frames: Frames | None = None,
 ) -> Model:
     """Reads a .onnx or .tflite file. Nodes that tvmops lacks are listed in `unsupported`, and `build` refuses them.
 
@@ -80,18 +89,21 @@ def load_model(
     shapes by the inputs' names. A symbolic batch is otherwise 1. `inputs` and `outputs` cut the model at named tensors.
     `rounding="fp32"` makes a quantized TFLite model round as LiteRT's default path does, not as its reference kernels.
     `winograd=False` keeps every float convolution to the direct sum. `precision="float16"` runs them in float16.
+    With `frames`, the first input is uint8 (batch, height, width, channels), also in `input_shape`.
     """
     if not is_model(path):
         raise refuse("the model", path, f"the path of a {' or '.join(SUFFIXES)} file")
     shape, cut = _parsed_shapes(input_shape), Cut(tensor_names("inputs", inputs), tensor_names("outputs", outputs))
     rounding = None if rounding is None else choice("tflite", "fp32")("rounding", rounding)
     winograd, precision = boolean("winograd", winograd), dtype_choice("float32", "float16")("precision", precision)
+    if not isinstance(frames, Frames | None):
+        raise refuse("frames", frames, "a tvmops.Frames, or None")
     path = Path(path).expanduser()
     format = path.suffix.lower()[1:]
     try:
         module = importlib.import_module(f"tvmops.frontends.{format}.reader")
     except ImportError as error:
-        raise ToolError(f"reading {path} needs {error.name}. Run: pip install 'tvmops[models]'") from None
+        raise ToolError(f"reading {path} needs {error.name}. {install_advice('models')}") from None
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(
@@ -99,6 +111,7 @@ def load_model(
             )
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             reader: Reader = getattr(module, f"{format.title()}Reader")(path, shape, rounding, cut)
+            reader.frames = frames
             reader.read()
             unfused = reader.graph.pruned()
             if not winograd:
@@ -115,9 +128,14 @@ def load_model(
         title = "an ONNX" if format == "onnx" else "a TFLite"
         problem = f"{type(error).__name__}: {error}"[:300]
         raise InputError(f"{path} is truncated, damaged or not {title} model ({problem})") from error
-    parts |= {"unfused": unfused, "taps": reader.taps, "kinds": frozenset(reader.kinds)}
+    parts |= {
+        "unfused": unfused,
+        "taps": reader.taps,
+        "kinds": frozenset(reader.kinds),
+        "file_ports": reader.file_inputs,
+    }
     options = {"inputs": inputs, "outputs": outputs, "rounding": rounding, "winograd": winograd, "precision": precision}
-    parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), options)
+    parts["reshaped"] = partial(_reloaded, path.resolve(), _stamp(path), options | {"frames": frames})
     return Model(**parts, path=path, format=format, cut=cut, rounding=reader.builder.rounding)
 
 

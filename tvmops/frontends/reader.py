@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 from tvmops.errors import InputError, unknown
 from tvmops.frontends.arranger import MAX_WEIGHT_BYTES
 from tvmops.frontends.builder import Builder
 from tvmops.frontends.causes import cause_of
+from tvmops.frontends.frames import BYTES, Frames
 from tvmops.frontends.values import Operand, Value, value_of
 from tvmops.graph.nodes import Graph
 from tvmops.graph.tensors import Number, Port
@@ -26,7 +28,11 @@ class _UnknownShape(Exception):
 class Reader(ABC):
     """It goes on past unsupported nodes, so that all of them are named and the other layers can still be tuned."""
 
+    usual_channel_axis: ClassVar[int]  # of the format's images
+
     def __init__(self, builder: Builder, input_shape: InputShapes) -> None:
+        self.frames: Frames | None = None  # that take the place of the first input
+        self.file_inputs: list[Port] = []
         self.builder, self._input_shape = builder, input_shape
         self.operands: dict[Key, Operand | None] = {}
         # The first tensor of the model that each of the graph holds.
@@ -84,6 +90,10 @@ class Reader(ABC):
         self._input_names.append(name)
         shapes = shapes if isinstance(shapes, Mapping) else {self._input_names[0]: shapes}
         self.computed.add(key)
+        frames = self.frames if len(self._input_names) == 1 else None
+        channel_axis = frames.channel_axis(name, shape, self.usual_channel_axis) if frames else 3
+        shape = shape if channel_axis == 3 else [shape[axis] for axis in (0, 2, 3, 1)]
+        channels = shape[3:]
         if (given := shapes.get(name)) is not None:
             if len(given) != len(shape):
                 raise refuse("input_shape", tuple(given), f"{len(shape)} extents, like input {name!r}: {shape}")
@@ -99,7 +109,12 @@ class Reader(ABC):
             self._unsupported.append(f"input {name!r}: {error}")
             self.operands[key] = None
             return
-        self._inputs.append(Port(name, *value))
+        self._inputs.append(Port(name, *(Value.new(value.shape, BYTES) if frames else value)))
+        if frames:
+            if shape[3:] != channels:
+                raise refuse("input_shape", value.shape, f"(batch, height, width, {channels[0]}) for frames")
+            value = frames.normalized(self.builder, Value(*self._inputs[-1][1:]), channel_axis, value.number)
+        self.file_inputs.append(Port(name, *value))
         self.operands[key] = value
 
     def check_inputs(self) -> None:

@@ -92,7 +92,7 @@ def compile_plans(requests: Sequence[Request], prefix: str = "tvmops_code") -> l
             compile_all(_compile_node, [(*job, f"{prefix}{number}_") for number, job in enumerate(distinct)])
         )
     else:
-        results = [_with_prefix(node, prefix) for node in _through_cache(distinct)]
+        results = [with_prefix(node, prefix) for node in _through_cache(distinct)]
     compiled = dict(zip(distinct, results, strict=True))
     return [
         Plan(request.graph, request.target, tuple(map(compiled.__getitem__, own)))
@@ -116,7 +116,7 @@ def _through_cache(jobs: Sequence[_Job]) -> list[CompiledNode]:
     return [nodes[job] for job in jobs]
 
 
-def _with_prefix(node: CompiledNode, prefix: str) -> CompiledNode:
+def with_prefix(node: CompiledNode, prefix: str) -> CompiledNode:
     """Two exports that hold the same node can then be linked into one program."""
 
     def renamed(launches: Sequence[Launch]) -> tuple[Launch, ...]:

@@ -5,6 +5,7 @@ the old versions is not enough, since a loader before 2.30 insists on finding a 
 named. So the link is shown stand-ins for the old libpthread and libdl, which every later glibc still honours.
 """
 
+from tvmops.library.drivers import stand_in
 from tvmops.library.source import C_SOURCES
 from tvmops.toolchain.compilers import Workshop
 
@@ -25,11 +26,9 @@ def system_libraries(shop: Workshop, is_program: bool = False) -> list[str]:
         return ["-pthread", "-ldl"] if is_program else ["-pthread"]
     version = _FIRST_VERSION[shop.toolchain.arch]
     libraries = _THREADS | _LOADER if is_program else _THREADS
+    shop.add({"stand_in.map": f"{version} {{ global: *; }};"})
     for library, functions in libraries.items():
-        source = "".join(f"void {function}(void) {{}}\n" for function in functions)
-        shop.add({"stand_in.c": source, "stand_in.map": f"{version} {{ global: *; }};"})
-        flags = ("-shared", "-nostdlib", "-fPIC", "-w", f"-Wl,-soname,{library}", "-Wl,--version-script=stand_in.map")
-        shop.cc(*flags, "stand_in.c", "-o", library)
+        stand_in(shop, library, functions, "-Wl,--version-script=stand_in.map")
     if not is_program:
         return list(libraries)
     start = shop.compile(str(C_SOURCES / "systems/old_start.c"), f'-DFIRST_VERSION="{version}"')

@@ -10,6 +10,7 @@ from tvmops.graph.tensors import Port
 from tvmops.library.plan import Plan
 from tvmops.library.status import WORKSPACE_STEP, Status
 from tvmops.ops import AnyConvolution, FixedPoint, Im2Col, Image, ImageOperator, Operator, Quant, TypedOperator, View
+from tvmops.ops.arguments import wide_shape
 from tvmops.ops.geometry import round_up
 from tvmops.targets import Target
 
@@ -35,6 +36,17 @@ class Group(NamedTuple):
         sides = (("input", self.plan.inputs), ("output", self.plan.outputs))
         return {side + str(index) * (len(ports) > 1): port for side, ports in sides for index, port in enumerate(ports)}
 
+    @property
+    def compact_shapes(self) -> list[tuple[int, ...]]:
+        """Of the ports, with the gaps of a channel stride."""
+        if isinstance(self.op, ImageOperator):
+            return [wide_shape(self.op.input), wide_shape(self.op.output)]
+        return [port.shape for port in self.ports.values()]
+
+    @property
+    def node_names(self) -> list[str]:
+        return [f"{plain_name(node.name)} ({node.kind})" for node in self.plan.graph.nodes]
+
     def in_each_shape(self, port: int) -> list[Port]:
         return [plan.graph.ports[port] for plan in self.plan.shapes]
 
@@ -50,7 +62,7 @@ class Group(NamedTuple):
         if isinstance(op, ImageOperator):
             yield from _image_facts(op, self.plan)
         for name, port in () if isinstance(op, ImageOperator) else ports.items():
-            origin = "" if op else ' is the model\'s "{}"'.format(re.sub("[^A-Za-z0-9_:. -]", "_", port.name)[:80])
+            origin = "" if op else f' is the model\'s "{plain_name(port.name)}"'
             yield f"{name}{origin}: {port.number.dtype} {port.shape}"
         if self.plan.other_shapes:
             yield "_SHAPE is the first of a tensor's _SHAPES, and _ELEMENTS holds the largest."
@@ -85,6 +97,11 @@ class Group(NamedTuple):
                 max(getattr(plan.variants[0], f"{region}_bytes") for plan in self.plans), WORKSPACE_STEP
             )
         return sizes
+
+
+def plain_name(name: str) -> str:
+    """A name from a model's file, as it can stand in a string or a comment."""
+    return re.sub("[^A-Za-z0-9_:./ -]", "_", name)[-80:]
 
 
 def _image_facts(op: ImageOperator, plan: Plan) -> Iterator[str]:

@@ -88,12 +88,21 @@ def temporary_library(content: bytes) -> Iterator[Path]:
 
 
 def build_support(
-    toolchain: Toolchain, sources: Sequence[str], *flags: str, is_program: bool = False, api: Api | None = None
+    toolchain: Toolchain,
+    sources: Sequence[str],
+    *flags: str,
+    is_program: bool = False,
+    is_static: bool = False,
+    api: Api | None = None,
 ) -> Path:
     """Some of the fixed C files as a library or a program, from the disk cache. With `api`, it uses that driver."""
 
+    flags += ("-DTVMOPS_STATIC",) * is_static
+
     def make() -> bytes:
         with Source(sources).compiled(toolchain, *flags, *api_flags(api)) as (shop, objects):
+            if is_static:
+                return shop.link("-static", "-s", *objects, "-pthread")
             driver = [driver_library(shop, api)] if api else []
             return shop.link(
                 *([] if is_program else ["-shared"]), *objects, *driver, *system_libraries(shop, is_program)

@@ -27,14 +27,22 @@ def check_names(name: object, parts: Sequence[object], toolchain: Toolchain) -> 
             raise refuse("an operator's name", part, "up to 64 ASCII letters, digits and underscores")
     folded = {str(part).lower() for part in parts}
     for part in folded:
-        if len(folded) < len(parts) or part in ("task", "parallel_for", "sizes", "context", "describe", "details"):
+        if len(folded) < len(parts) or part in (
+            "task",
+            "parallel_for",
+            "sizes",
+            "context",
+            "describe",
+            "details",
+            "run_tasks",
+        ):
             raise InputError(f"the operators' names {list(parts)} clash with each other or with the header's own")
     if name in _RESERVED.split() or name.lower().startswith("tvmops") or _is_declared(name, toolchain):
         raise refuse("name", name, f"one that C, C++ and tvmops do not use, such as 'my_{name}'")
 
 
 def _is_declared(name: str, toolchain: Toolchain) -> bool:
-    headers = "".join(f"#include <{header}.h>\n" for header in _STANDARD_HEADERS)
+    headers = "".join(f"#if __has_include(<{name}.h>)\n#include <{name}.h>\n#endif\n" for name in _STANDARD_HEADERS)
     declarations = f"typedef struct {name} {name};\nextern char {name}_create, {name}_destroy;\n"
     with toolchain.workshop({"headers.c": headers, "name.c": headers + declarations}) as shop:
         try:

@@ -33,6 +33,7 @@ class Plan:
     `taps` are inner buffers that are copied out as further outputs, for checks. They change nothing else.
     With a `clock`, the network runs twice. The last output has the second run's time in nanoseconds, before the first
     node and after each.
+    One that `times_nodes` runs once, and leaves such readings at the start of the arena.
     `other_shapes` are the same network for other inputs. All have one packed region, and one size of workspace.
     """
 
@@ -42,6 +43,7 @@ class Plan:
     taps: tuple[Port, ...] = ()
     clock: Port | None = None
     other_shapes: tuple["Plan", ...] = ()
+    times_nodes: bool = False
 
     @property
     def shapes(self) -> tuple["Plan", ...]:
@@ -133,11 +135,15 @@ class _Binder:
     def _variants(self, plan: Plan) -> list[Variant]:
         self._ports = {port.buffer: index for index, port in enumerate(plan.graph.ports)}
         self._offsets, arena_bytes = lay_out(self._lives(plan))
+        if plan.times_nodes:
+            lead = round_up(8 * (len(plan.nodes) + 1), ALIGNMENT)
+            self._offsets, arena_bytes = {name: lead + at for name, at in self._offsets.items()}, lead + arena_bytes
         last_writers = {y.buffer: step for step, node in enumerate(plan.graph.nodes) for y in node.outputs}
 
         def reading(number: int) -> list[Launch]:
             last_port = len(plan.inputs) + len(plan.outputs) - 1
-            return [Launch(CLOCK, (Pointer("port", 8 * number, last_port),), 1)] if plan.clock else []
+            place = Pointer("port", 8 * number, last_port) if plan.clock else Pointer("shared", 8 * number)
+            return [Launch(CLOCK, (place,), 1)] if plan.clock or plan.times_nodes else []
 
         launches = reading(0)
         for step, (node, compiled) in enumerate(zip(plan.graph.nodes, plan.nodes, strict=True)):

@@ -15,6 +15,7 @@ from tvmops.backends.manifest import ALIGNMENT
 from tvmops.library.plan import CLOCK, COPY, Plan
 from tvmops.library.status import constants_header
 from tvmops.targets import Target
+from tvmops.targets.systems import System
 from tvmops.toolchain.compilers import Toolchain, Workshop
 
 C_SOURCES = Path(__file__).parent / "c"
@@ -109,7 +110,13 @@ class Source:
     @contextmanager
     def compiled(self, toolchain: Toolchain, *flags: str) -> Iterator[tuple[Workshop, list[str]]]:
         """A workshop that holds the object files, and their names."""
-        text = render("library.c", includes=self.includes, data=self._data, parts=self._parts)
+        text = render(
+            "library.c",
+            includes=self.includes,
+            data=self._data,
+            parts=self._parts,
+            format=toolchain.system.object_format,
+        )
         files = {f"{symbol}.bin": data for symbol, data in self._data.items()}
         files |= {name: code for code, name in self._objects.items()}
         with runtime_workshop(toolchain, {"library.c": text, **files}) as shop:
@@ -121,6 +128,6 @@ def runtime_workshop(toolchain: Toolchain, files: Mapping[str, str | bytes]) -> 
     return toolchain.workshop({"constants.h": constants_header(), **files})
 
 
-def runtime_includes(target: Target) -> list[str]:
-    """What makes up the whole runtime, on the target's system and device."""
-    return [f"systems/{target.system.name}.c", *(["gpu/runtime.c"] if target.api else [])]
+def runtime_includes(target: Target, system: System) -> list[str]:
+    """What makes up the whole runtime, on a system and the target's device."""
+    return [f"systems/{system.runtime}.c", *(["gpu/runtime.c"] if target.api else [])]

@@ -1,13 +1,13 @@
 """A tuning log on disk: JSON Lines that are only ever appended to."""
 
-import fcntl
+import contextlib
 import functools
 import os
 import re
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from tvmops import tuning_logs
 from tvmops.errors import InputError, LogWarning, ToolError
@@ -100,9 +100,10 @@ class Log:
         """Adds a line. A write that fails or is killed can tear this line, but no other."""
         try:
             with self.path.open("a+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                _lock(file, alone=True)
                 size = file.seek(0, os.SEEK_END)
-                is_torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+                file.seek(max(size - 1, 0))
+                is_torn = file.read(1) not in (b"", b"\n")
                 file.write(b"\n" * is_torn + record.encode() + b"\n")
         except OSError as error:
             advice = "The earlier records are safe, and tuning will resume from them"
@@ -113,8 +114,10 @@ class Log:
             if self.path.exists() and not self.path.is_file():
                 raise InputError(f"the log {self.path} is not a file")
             with self.path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH)
                 data = file.read()
+                if data[-1:] not in (b"", b"\n"):  # A tuner may be in the middle of this line.
+                    _lock(file, alone=False)
+                    data += file.read()
         except OSError as error:
             raise InputError(f"cannot read the log {self.path}: {error.strerror}") from error
         if other := _OTHER_FORMAT.search(data):
@@ -123,6 +126,14 @@ class Log:
         if not _MARK.search(data) and not _OPENING.startswith(data.decode("utf-8-sig", "replace").strip(_FILLER)):
             raise InputError(f"{self.path} is not a tuning log: it has no line of UTF-8 JSON with a 'tvmops_log' field")
         return data
+
+
+def _lock(file: BinaryIO, alone: bool) -> None:
+    """Until the file is closed. A system without `flock` has no tuner to wait for."""
+    with contextlib.suppress(ImportError):
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
 
 
 class _Version(NamedTuple):

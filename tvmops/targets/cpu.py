@@ -48,7 +48,7 @@ class Core:
 
     @property
     def is_in_order(self) -> bool:
-        return self.model in ("cortex-a7", "cortex-a53", "cortex-a55")
+        return self.model in ("cortex-a7", "cortex-a53", "cortex-a55", "cortex-a510", "cortex-a520")
 
     @property
     def adds_outpace_multiplies(self) -> bool:

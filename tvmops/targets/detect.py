@@ -35,21 +35,43 @@ _AMD_FAMILIES = {23: ("znver2",), 25: ("znver4", "znver3"), 26: ("znver5",)}
 _FIRST_ZEN2_MODEL = 48
 
 # Arm's own designs, by part number.
-_ARM_IMPLEMENTER = "0x41"
 _ARM_PARTS = {
     "0xc07": "cortex-a7",
     "0xd03": "cortex-a53",
     "0xd05": "cortex-a55",
     "0xd08": "cortex-a72",
+    "0xd09": "cortex-a73",
+    "0xd0a": "cortex-a75",
     "0xd0b": "cortex-a76",
     "0xd0c": "neoverse-n1",
+    "0xd0d": "cortex-a77",
     "0xd40": "neoverse-v1",
     "0xd41": "cortex-a78",
     "0xd42": "cortex-a78",
+    "0xd44": "cortex-x1",
+    "0xd46": "cortex-a510",
     "0xd47": "cortex-a710",
+    "0xd48": "cortex-x2",
     "0xd49": "neoverse-n2",
+    "0xd4d": "cortex-a715",
+    "0xd4e": "cortex-x3",
     "0xd4f": "neoverse-v2",
+    "0xd80": "cortex-a520",
+    "0xd81": "cortex-a720",
+    "0xd82": "cortex-x4",
+    "0xd85": "cortex-x925",
+    "0xd87": "cortex-a725",
 }
+# Qualcomm's Kryo cores that are Arm's designs under other numbers.
+_KRYO_PARTS = {
+    "0x800": "cortex-a73",
+    "0x801": "cortex-a53",
+    "0x802": "cortex-a75",
+    "0x803": "cortex-a55",
+    "0x804": "cortex-a76",
+    "0x805": "cortex-a55",
+}
+_PARTS_BY_IMPLEMENTER = {"0x41": _ARM_PARTS, "0x51": _KRYO_PARTS}
 
 
 @dataclass(frozen=True)
@@ -104,7 +126,7 @@ def _identify_arm(cores: list[dict[str, str]], blocks: list[dict[str, str]]) -> 
     parts = set()
     for core in cores:
         implementer, part = core.get("CPU implementer", "?"), core.get("CPU part", "?")
-        parts.add((implementer == _ARM_IMPLEMENTER and _ARM_PARTS.get(part)) or f"{implementer}:{part}")
+        parts.add(_PARTS_BY_IMPLEMENTER.get(implementer, {}).get(part, f"{implementer}:{part}"))
     board = next((block["Model"] for block in blocks if "Model" in block), "Arm")
     fastest_first = tuple(name for name in reversed(PRESETS) if name in parts)
     return f"{board} ({' + '.join(sorted(parts))})", fastest_first

@@ -22,8 +22,10 @@ def elf_architecture(header: bytes) -> Architecture | None:
 @functools.cache
 def host_architecture() -> Architecture | None:
     """None where this machine cannot run kernels."""
+    if sys.platform != "linux":
+        return None
     with Path(sys.executable).open("rb") as python:
-        return elf_architecture(python.read(ELF_HEADER_BYTES)) if sys.platform == "linux" else None
+        return elf_architecture(python.read(ELF_HEADER_BYTES))
 
 
 def host_machine() -> Machine:
@@ -39,8 +41,8 @@ def _machine_on(arch: Architecture, cpus: frozenset[int]) -> Machine:
 
 
 def host_model() -> str:
-    """This machine's CPU, as a tuning log names it."""
-    return host_machine().model
+    """This machine's CPU, as a tuning log names it. Empty where it cannot run kernels."""
+    return host_machine().model if host_architecture() else ""
 
 
 def usable_cores() -> int:

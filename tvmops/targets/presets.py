@@ -63,8 +63,12 @@ _ARM_BOTH = (
     _target("cortex-a53", "aarch64", _NEON, 32, 128),
     _target("cortex-a55", "aarch64", _DOT, 32, 128),
     _target("cortex-a72", "aarch64", _NEON, 32, 256),
+    _target("cortex-a73", "aarch64", _NEON, 64, 256),
+    _target("cortex-a75", "aarch64", _DOT, 64, 256),
     _target("cortex-a76", "aarch64", _DOT, 64, 512),
+    _target("cortex-a77", "aarch64", _DOT, 64, 256),
     _target("cortex-a78", "aarch64", _DOT, 64, 256),
+    _target("cortex-x1", "aarch64", _DOT, 64, 1024),
     _target("neoverse-n1", "aarch64", _DOT, 64, 1024),
 )
 
@@ -72,7 +76,11 @@ _ARM_BOTH = (
 _ARM = (
     _target("cortex-a7", "armv7", _VFP4, 32, 128),
     *_ARM_BOTH,
-    _target("cortex-a710", "aarch64", _I8MM, 32, 256),
+    *(_target(f"cortex-{core}", "aarch64", _I8MM, 32, 128) for core in ("a510", "a520")),
+    *(_target(f"cortex-{core}", "aarch64", _I8MM, 32, 256) for core in ("a710", "a715", "a720", "a725")),
+    *(_target(f"cortex-{core}", "aarch64", _I8MM, 64, 1024) for core in ("x2", "x3", "x4", "x925")),
+    _target("apple-m1", "aarch64", _DOT, 128, 2048, cpu="generic"),
+    _target("apple-m2", "aarch64", _I8MM, 128, 2048, cpu="generic"),
     _target("neoverse-n2", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v1", "aarch64", _I8MM, 64, 1024),
     _target("neoverse-v2", "aarch64", _I8MM, 64, 1024),

@@ -1,10 +1,12 @@
-"""Finds a C compiler for an architecture, and runs it."""
+"""Finds a C compiler for an architecture and a system, and runs it."""
 
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +15,13 @@ from pathlib import Path
 
 from tvmops.errors import InputError, ToolError
 from tvmops.targets.cpu import Architecture
-from tvmops.targets.host import elf_architecture, host_architecture
+from tvmops.targets.host import host_architecture
+from tvmops.targets.systems import ANDROID, LINUX, MACOS, MUSL, NONE, OLDEST_ANDROID, WINDOWS, System
+from tvmops.toolchain.symbols import kind_of
 
-OLDEST_GLIBC = "2.28"
 GNU_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7": "arm-linux-gnueabihf"}
+
+_ZIG_ADVICE = "run `pip install ziglang`, or name a compiler with --cc"
 
 Compiler = str | os.PathLike[str] | None
 
@@ -26,6 +31,7 @@ class Toolchain:
     arch: Architecture
     command: tuple[str, ...]
     is_zig: bool = False
+    system: System = LINUX
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -65,28 +71,45 @@ class Workshop:
     def cc(self, *arguments: str) -> str:
         return self._run(*self.toolchain.command, *arguments)
 
+    def macros(self) -> str:
+        """Those that the compiler defines, which tell what it makes code for."""
+        self.add({"empty.c": ""})
+        return self.cc("-dM", "-E", "empty.c")
+
     def compile(self, source: str, *flags: str) -> str:
         """Returns the name of the object file."""
-        name = f"{Path(source).stem}.o"
+        name, toolchain = f"{Path(source).stem}.o", self.toolchain
         # Some 32-bit systems default to wide times, whose functions old C libraries lack.
-        portable = ("-std=gnu11", "-fPIC", "-fwrapv", "-U_TIME_BITS", "-U_FILE_OFFSET_BITS")
+        portable = ["-std=gnu11", "-fPIC", "-fwrapv", "-U_TIME_BITS", "-U_FILE_OFFSET_BITS"]
+        if toolchain.system in (NONE, ANDROID):
+            portable += ["-fno-stack-protector", "-U_FORTIFY_SOURCE", *["-ffreestanding"] * (toolchain.system == NONE)]
+        if (toolchain.system, toolchain.arch) == (ANDROID, "aarch64"):
+            portable += ["-mno-outline-atomics"]  # whose helpers only the NDK has
+        # Raspberry Pi OS compiles for Armv6, which has neither `yield` nor atomics of 64 bits.
+        if toolchain.arch == "armv7" and re.search(r"__ARM_ARCH [456]\b", self.macros()):
+            portable += ["-march=armv7-a", "-mfpu=vfpv3-d16"]
         self.cc("-c", "-pipe", "-O2", "-g0", *portable, "-I.", *flags, source, "-o", name)
-        wanted, made = self.toolchain.arch, elf_architecture(self.read(name))
-        if made != wanted:
-            problem = f"the compiler {self.toolchain} makes code for {made or 'another system'}"
-            raise ToolError(f"{problem}, but the target needs Linux on {wanted}")
+        (format, arch), system = kind_of(self.read(name)), toolchain.system
+        if (format, arch) != (system.object_format, toolchain.arch):
+            problem = (
+                f"the compiler {toolchain} makes {f'{format} code for {arch}' if arch else 'code for another CPU'}"
+            )
+            raise ToolError(f"{problem}, but the target needs {system} on {toolchain.arch}")
         return name
 
-    def link(self, *arguments: str) -> bytes:
-        # Arm systems have pages of up to 64 KiB.
-        pages = ["-Wl,-z,max-page-size=65536"] if self.toolchain.arch == "aarch64" else []
+    def link(self, *arguments: str, name: str = "linked.out", keeps_symbols: bool = False) -> bytes:
+        toolchain, flags = self.toolchain, []
+        if toolchain.system.object_format == "ELF":
+            # Arm systems have pages of up to 64 KiB, and Android of 16 KiB on every CPU.
+            page = 64 << 10 if toolchain.arch != "x86_64" else 16 << 10 if toolchain.system == ANDROID else 4 << 10
+            flags = ["-Wl,-z,noexecstack", f"-Wl,-z,max-page-size={page}"]
         # zig's own support code comes with a megabyte of debugging data.
-        strip = ["-s"] if self.toolchain.is_zig else []
-        self.cc(*arguments, "-Wl,-z,noexecstack", *pages, *strip, "-o", "linked")
-        return self.read("linked")
+        flags += ["-s"] * (toolchain.is_zig and not keeps_symbols)
+        self.cc(*arguments, *flags, "-o", name)
+        return self.read(name)
 
     def archive(self, *objects: str) -> bytes:
-        self._run(*self._archiver(), "rcsD", "archive.a", *objects)
+        self._run(*self._archiver(), "rcs" + "D" * (self.toolchain.system != MACOS), "archive.a", *objects)
         return self.read("archive.a")
 
     def _archiver(self) -> tuple[str, ...]:
@@ -107,19 +130,36 @@ class Workshop:
         return done.stdout
 
 
-def find_toolchain(arch: Architecture, cc: Compiler = None) -> Toolchain:
+def find_toolchain(arch: Architecture, cc: Compiler = None, system: System = LINUX) -> Toolchain:
     """The compiler that `cc` names: a path, a command line or "zig". By default, the first one found."""
+    system.triple(arch)  # raises if the system lacks the architecture
     if cc is not None and cc != "zig":
-        return _named(arch, os.fspath(cc))
-    native = ("cc", "gcc", "clang") if arch == host_architecture() else ()
-    for name in () if cc else (*native, f"{GNU_TRIPLES[arch]}-gcc"):
-        if found := shutil.which(name):
-            return Toolchain(arch, (found,))
+        return _named(arch, os.fspath(cc), system)
+    for program, *flags in () if cc else _usual_compilers(arch, system):
+        if found := shutil.which(program):
+            return Toolchain(arch, (found, *flags), system=system)
     if (package := importlib.util.find_spec("ziglang")) and package.origin:
-        zig = str(Path(package.origin).with_name("zig"))
-        baseline = ["-mcpu=generic+v7a+vfp3d16"] if arch == "armv7" else []
-        return Toolchain(arch, (zig, "cc", "-target", f"{GNU_TRIPLES[arch]}.{OLDEST_GLIBC}", *baseline), is_zig=True)
-    raise ToolError(f"found no {'ziglang' if cc else 'C compiler'} for {arch}: {how_to_install(arch)}")
+        zig, is_32 = str(Path(package.origin).with_name("zig")), arch == "armv7"
+        suffix = system.zig_suffix.format(hard="eabihf" * is_32, soft="eabi" * is_32)
+        flags = ["-target", f"arm-{suffix}", "-mcpu=generic+v7a+vfp3d16"] if is_32 else ["-target", f"{arch}-{suffix}"]
+        return Toolchain(arch, (zig, "cc", *flags), is_zig=True, system=system)
+    advice = how_to_install(arch) if system in (LINUX, NONE) and sys.platform == "linux" else _ZIG_ADVICE
+    raise ToolError(f"found no {'ziglang' if cc else 'C compiler'} for {system} on {arch}: {advice}")
+
+
+def _usual_compilers(arch: Architecture, system: System) -> list[tuple[str, ...]]:
+    is_native, gnu = arch == host_architecture(), GNU_TRIPLES[arch]
+    if system in (LINUX, NONE):
+        return [*((name,) for name in ("cc", "gcc", "clang") if is_native), (f"{gnu}-gcc",)]
+    if system == MUSL:
+        return [*[("musl-gcc",)] * is_native, (f"{gnu.replace('gnu', 'musl')}-gcc",)]
+    if system == ANDROID:
+        return [
+            (f"{'armv7a-linux-androideabi' if arch == 'armv7' else f'{arch}-linux-android'}{OLDEST_ANDROID}-clang",)
+        ]
+    if system == WINDOWS:
+        return [(f"{arch}-w64-mingw32-gcc",)]
+    return [("cc", "-arch", arch.replace("aarch64", "arm64"), "-mmacosx-version-min=11.0")] * (sys.platform == "darwin")
 
 
 def how_to_install(arch: Architecture) -> str:
@@ -127,11 +167,11 @@ def how_to_install(arch: Architecture) -> str:
     return f"run `apt install {package}` or `pip install ziglang`, or name a compiler with --cc"
 
 
-def _named(arch: Architecture, cc: str) -> Toolchain:
+def _named(arch: Architecture, cc: str, system: System) -> Toolchain:
     try:
         program, *flags = [cc] if shutil.which(cc) else shlex.split(cc)
     except ValueError:
         raise InputError(f"cc is {cc!r}, but must be a compiler's path or command line, or 'zig'") from None
     if not (found := shutil.which(program)):
         raise ToolError(f"cc is {cc!r}, but there is no program {program!r}; check its path")
-    return Toolchain(arch, (str(Path(found).absolute()), *flags))
+    return Toolchain(arch, (str(Path(found).absolute()), *flags), system=system)

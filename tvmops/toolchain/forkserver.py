@@ -104,7 +104,7 @@ def _work(connection: Connection) -> None:
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
-    if sys.platform == "linux":
+    if cpus:  # under Linux
         os.sched_setaffinity(0, cpus)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.setpgid(0, 0)  # so that one signal also ends its C compiler

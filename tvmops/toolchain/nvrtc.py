@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tvmops.errors import ToolError
+from tvmops.errors import ToolError, install_advice
 
 # Where each major version lies in the `nvidia` package. The older comes first, since its cubins load on more drivers.
 # It is called directly: NVIDIA's Python bindings take only their own major version, which PyTorch dictates.
@@ -41,9 +41,9 @@ def _library_for(sm: int) -> ctypes.CDLL:
             return nvrtc
         known.update(supported)
     if not known:
-        raise ToolError("CUDA kernels are compiled with NVRTC. Run: pip install 'tvmops[cuda]'")
+        raise ToolError(f"CUDA kernels are compiled with NVRTC. {install_advice('cuda')}")
     listed = ", ".join(map(str, sorted(known)))
-    advice = "pip install 'tvmops[cuda]' brings NVRTC 12, and 'tvmops[cuda13]' NVRTC 13, which has sm_110"
+    advice = f"{install_advice('cuda')} for NVRTC 12, or '.[cuda13]' for NVRTC 13, which has sm_110"
     raise ToolError(f"the installed NVRTC has no sm_{sm}, only {listed}. {advice}")
 
 

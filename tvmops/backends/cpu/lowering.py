@@ -1,8 +1,12 @@
 """Compiles a node's programs to object code that needs no TVM at run time."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -51,7 +55,8 @@ def _llvm_target(target: Target) -> tvm.target.Target:
     if target.arch == "armv7":
         # In LLVM 22, the pass that merges stores can move a base register that later stores still use.
         options.append("-arm-load-store-opt:bool=0")
-        description["mfloat-abi"] = "hard"
+        # No kernel takes or returns a float, so Android's convention only has to be declared.
+        description["mfloat-abi"] = "hard" if triple.endswith("hf") else "soft"
     return tvm.target.Target(description | {"cl-opt": options})
 
 
@@ -96,10 +101,21 @@ def object_code(stages: Mapping[Stage, str], target: Target, prefix: str) -> byt
     """Of functions with these symbols."""
     if not stages:
         return b""
-    # In memory, since LLVM ends the process if a disk is full.
-    with os.fdopen(os.memfd_create("kernel.o"), "rb") as file:
-        _generate(_lower(stages, target), target).write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
-        return with_prefixed_symbols(file.read(), prefix)
+    module = _generate(_lower(stages, target), target)
+    with _file_for_llvm() as path:
+        module.write_to_file(str(path), "o")
+        return with_prefixed_symbols(path.read_bytes(), prefix)
+
+
+@contextlib.contextmanager
+def _file_for_llvm() -> Iterator[Path]:
+    """In memory where the system allows, since LLVM ends the process if a disk is full."""
+    if sys.platform == "linux":
+        with os.fdopen(os.memfd_create("kernel.o"), "rb") as file:
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory(prefix="tvmops-") as folder:
+            yield Path(folder, "kernel.o")
 
 
 def symbols_of(stages: Iterable[Stage], prefix: str) -> dict[Stage, str]:

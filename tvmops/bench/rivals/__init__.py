@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from tvmops.errors import ToolError, unknown
+from tvmops.errors import ToolError, install_advice, unknown
 
 
 class RivalLibrary(NamedTuple):
@@ -29,7 +29,7 @@ LIBRARIES = {
     "mnn": RivalLibrary("MnnLayer", ("onnx", "MNN")),
     "memcpy": RivalLibrary("Memcpy", ()),
 }
-INSTALL_ADVICE = "pip install 'tvmops[rivals]'"
+INSTALL_ADVICE = install_advice("rivals")
 
 
 def select(names: Iterable[str] | None) -> list[str]:
@@ -41,5 +41,5 @@ def select(names: Iterable[str] | None) -> list[str]:
         if name not in LIBRARIES:
             raise unknown("rival", name, LIBRARIES)
         if not LIBRARIES[name].is_installed:
-            raise ToolError(f"{name} is not installed. Run: {INSTALL_ADVICE}")
+            raise ToolError(f"{name} is not installed. {INSTALL_ADVICE}")
     return chosen

@@ -17,7 +17,8 @@ _BYTE = "uint8" if platform.machine() == "x86_64" else "int8"
 class OnnxLayer:
     """A serialized `model` from "x" to "y", and its input `x`."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, per_channel_as_qdq: bool = False) -> None:
+        self._per_channel_as_qdq = per_channel_as_qdq
         self._op = op = clamped_operator(problem.op, *[ConvTranspose2d] * problem.op.is_float)
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}
@@ -74,16 +75,27 @@ class OnnxLayer:
             zero_points = _recoded(np.full(scales.shape, quant.weight_zero_point), op.weights_dtype, "int8")
             weights = _recoded(weights_as(op, problem.weights, "OIHW"), op.weights_dtype, "int8")
             bias = bias_or_zeros(op, problem.bias)
-            self._node("QLinearConv", "x", *for_x, weights, scales, zero_points, *for_y, bias, **_geometry(op))
+            if not (self._per_channel_as_qdq and scales.ndim):
+                self._node("QLinearConv", "x", *for_x, weights, scales, zero_points, *for_y, bias, **_geometry(op))
+                return
+            self._constants |= {"weights": weights, "bias": bias}
+            reals = [
+                self._node("DequantizeLinear", "x", *for_x),
+                self._node("DequantizeLinear", "weights", scales, zero_points, axis=0),
+                self._node("DequantizeLinear", "bias", scales * for_x[0], axis=0),
+            ]
+            self._nodes.append(helper.make_node("Conv", reals, ["sums"], **_geometry(op)))
+            self._node("QuantizeLinear", "sums", *for_y)
         else:
             mean = self._node("GlobalAveragePool", self._node("DequantizeLinear", "x", *for_x))
             self._node("QuantizeLinear", mean, *for_y)
 
     def _node(self, kind: str, source: str, *constants: Any, **attributes: Any) -> str:
-        named = {f"{kind}_{index}": value for index, value in enumerate(constants)}
+        name = f"{kind}_{len(self._nodes)}"
+        named = {f"{name}_{index}": value for index, value in enumerate(constants)}
         self._constants |= named
-        self._nodes.append(helper.make_node(kind, [source, *named], [kind], **attributes))
-        return kind
+        self._nodes.append(helper.make_node(kind, [source, *named], [name], **attributes))
+        return name
 
 
 def _geometry(op: Convolution) -> dict[str, Any]:

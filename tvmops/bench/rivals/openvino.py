@@ -14,7 +14,7 @@ _LAYER_NODE = re.compile("Convolution|Deconvolution|Pool|Reduce|MatMul|FullyConn
 class OpenVinoLayer(Rival):
     def __init__(self, problem: Problem, threads: int) -> None:
         openvino = import_openvino()
-        self._layer = OnnxLayer(problem)
+        self._layer = OnnxLayer(problem, per_channel_as_qdq=True)  # Its QLinearConv takes one scale.
         core = openvino.Core()
         settings = {"INFERENCE_NUM_THREADS": threads, "PERF_COUNT": True, "INFERENCE_PRECISION_HINT": "f32"}
         model = core.compile_model(core.read_model(model=self._layer.model, weights=b""), "CPU", settings)

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +25,14 @@ class Results(NamedTuple):
 
 
 def _private_bytes() -> int:
-    return private_bytes(Path("/proc/self/status").read_text())
+    """0 on a Mac, where the runtimes only serve to check a board's results."""
+    return private_bytes(Path("/proc/self/status").read_text()) if sys.platform == "linux" else 0
 
 
 def mapped_bytes(package: str) -> int:
     """Of the native code that this process has loaded from a package. `package` is a pattern."""
+    if sys.platform != "linux":
+        return 0
     files = set(re.findall(rf"/.*/{package}[/.].*\.so.*", Path("/proc/self/maps").read_text()))
     return sum(Path(file).stat().st_size for file in files)
 

@@ -35,6 +35,8 @@ _KEEP_INTEGERS = ("DequantizeLinear", "Identity", "Transpose")
 
 
 class OnnxReader(Reader):
+    usual_channel_axis = 1
+
     def __init__(self, path: Path, input_shape: InputShapes, rounding: str | None, cut: Cut) -> None:
         if rounding not in (None, "fp32"):
             raise refuse("rounding", rounding, "'fp32' for an ONNX model, which is its own rule")

@@ -4,7 +4,6 @@ They run in another process, with limits on its time and memory, since the file 
 """
 
 import copy
-import resource
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -78,10 +77,13 @@ class Evaluator:
 
 
 def serve() -> None:
+    import resource
+
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
+    # macOS refuses this limit, and would not enforce it.
+    if sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     connection = Connection(sys.stdin.fileno())
     while True:

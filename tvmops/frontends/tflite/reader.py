@@ -52,6 +52,8 @@ def _refuse_other_fields(table: Any, what: str, *known: str) -> None:
 
 
 class TfliteReader(Reader):
+    usual_channel_axis = 3
+
     def __init__(self, path: Path, input_shape: InputShapes, rounding: str | None, cut: Cut) -> None:
         super().__init__(Builder(rounding or "tflite", ties_away=True), input_shape)
         self._content = path.read_bytes()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -68,6 +69,8 @@ def emulator_command(target: Target) -> list[str]:
     )
     if not cpu:
         raise DeviceError(f"qemu emulates neither AVX-512 nor AVX-VNNI, so {target} needs a real machine")
+    if sys.platform != "linux":
+        raise DeviceError("qemu runs programs only under Linux; name a board with --device")
     program = _EMULATORS[target.arch]
     if not (emulator := shutil.which(program) or shutil.which(f"{program}-static")):
         raise ToolError(f"found no {program}: run `apt install qemu-user`")

@@ -1,7 +1,7 @@
 """A link through the standard input and output of a command."""
 
 import os
-import select
+import selectors
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class ProcessLink(Link):
 
     def send(self, data: memoryview) -> None:
         while data:
-            self._wait(self._input.fileno(), select.POLLOUT, GRACE_SECONDS)
+            self._wait(self._input.fileno(), selectors.EVENT_WRITE, GRACE_SECONDS)
             try:
                 data = data[os.write(self._input.fileno(), data) :]
             except BrokenPipeError:
@@ -42,17 +42,17 @@ class ProcessLink(Link):
         data = bytearray(count)
         rest = memoryview(data)
         while rest:
-            self._wait(self._output.fileno(), select.POLLIN, timeout)
+            self._wait(self._output.fileno(), selectors.EVENT_READ, timeout)
             if not (received := os.readv(self._output.fileno(), [rest])):
                 raise self._ended()
             rest = rest[received:]
         return data
 
     def _wait(self, descriptor: int, event: int, timeout: float) -> None:
-        poller = select.poll()
-        poller.register(descriptor, event)
-        if not poller.poll(timeout * 1000):
-            raise LinkLost(f"no answer in {timeout:g} s")
+        with selectors.DefaultSelector() as selector:
+            selector.register(descriptor, event)
+            if not selector.select(timeout):
+                raise LinkLost(f"no answer in {timeout:g} s")
 
     def _ended(self) -> LinkLost:
         self._stop()

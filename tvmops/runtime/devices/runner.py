@@ -71,7 +71,7 @@ class RunnerDevice(Device):
         return runner_program(arch, self._cc, self._api)
 
     def _architecture_of(self, shell: bytes | bytearray) -> Architecture:
-        """From the start of the device's /bin/sh."""
+        """From the start of the device's shell."""
         if not (arch := elf_architecture(bytes(shell))):
             raise DeviceError(f"{self.name} is not a Linux system for x86-64, AArch64 or 32-bit Arm")
         return arch

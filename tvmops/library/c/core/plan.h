@@ -9,7 +9,11 @@ typedef __INT64_TYPE__ int64_t;
 
 /* Twice a cache line, because CPUs fetch lines in pairs. */
 #define TVMOPS_APART 128
+#ifdef _WIN32
+#define TVMOPS_HIDDEN
+#else
 #define TVMOPS_HIDDEN __attribute__((visibility("hidden")))
+#endif
 
 enum tvmops_feature {
   TVMOPS_SSE4_1 = 1 << 0,

@@ -191,10 +191,3 @@ static void tvmops_leave_pool(void) {
   }
   tvmops_unlock_pool();
 }
-
-/* After dlclose, a worker would run in code that is gone. */
-__attribute__((destructor)) static void tvmops_unload(void) {
-  tvmops_lock_pool();
-  tvmops_stop_workers();
-  tvmops_unlock_pool();
-}

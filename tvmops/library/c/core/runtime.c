@@ -14,7 +14,10 @@ static inline size_t tvmops_round_up(size_t bytes, size_t multiple) {
 }
 
 #include "features.c"
-#include "pool.c"
 #include "stateless.c"
 
+#ifndef TVMOPS_WITHOUT_HANDLES
+#include "pool.c"
+
 #include "handle.c"
+#endif

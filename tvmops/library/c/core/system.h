@@ -3,6 +3,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+static int64_t tvmops_nanoseconds(void);
+#if defined(__aarch64__) || defined(__arm__)
+/* As `enum tvmops_feature`. Arm tells them only to the system. */
+static unsigned tvmops_read_features(void);
+#endif
+
+#ifndef TVMOPS_WITHOUT_HANDLES
 typedef struct {
   char *data;
   size_t bytes;
@@ -14,11 +21,6 @@ static tvmops_block tvmops_allocate(size_t bytes);
 static void tvmops_free(tvmops_block block);
 
 static int tvmops_usable_cores(void);
-static int64_t tvmops_nanoseconds(void);
-#if defined(__aarch64__) || defined(__arm__)
-/* As `enum tvmops_feature`. Arm tells them only to the system. */
-static unsigned tvmops_read_features(void);
-#endif
 
 /* Starts thread number `index`, from 1, which calls `tvmops_work(index)`. Returns whether it could. */
 static int tvmops_start_thread(uint32_t index);
@@ -32,3 +34,4 @@ static void tvmops_lock_pool(void);
 static void tvmops_unlock_pool(void);
 /* Called before a handle joins the pool. A system with `fork` then has its children call `tvmops_forget_workers`. */
 static void tvmops_prepare_pool(void);
+#endif

@@ -2,7 +2,6 @@
  *
  * It greets, then reads requests from standard input and answers each on standard output; runtime/devices/protocol.py
  * is the other side. Kernels run in a child process. If one kills it, the parent answers for it and forks anew. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <sys/resource.h>
@@ -28,11 +27,6 @@ typedef struct {
   size_t bytes;
   tvmops_block block;
 } Buffer;
-
-typedef struct {
-  int file;
-  void *handle;
-} Library;
 
 /* Every request but READ_FILE. The runner that includes this file defines it. */
 static void answer(const Request *request, const Buffer *parts);
@@ -91,22 +85,11 @@ static int place(Buffer *buffer, size_t bytes, size_t alignment, int placement) 
   return 1;
 }
 
-/* Returns its plan, or answers with the failure and returns NULL. The library stays in memory, so no file is left. */
-static const tvmops_plan *open_library(Library *library, const Buffer *content) {
-  library->file = (int)syscall(SYS_memfd_create, "kernel", 0);
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", library->file);
-  if (write(library->file, content->data, content->bytes) != (ssize_t)content->bytes)
-    return fail(strerror(errno)), NULL;
-  const void *found = (library->handle = dlopen(path, RTLD_NOW)) ? dlsym(library->handle, "tvmops_entry") : NULL;
-  if (!found) fail(dlerror());
-  return found;
-}
-
-static void close_library(const Library *library) {
-  if (library->handle) dlclose(library->handle);
-  close(library->file);
-}
+#ifdef TVMOPS_STATIC
+#include "own_loader.c"
+#else
+#include "system_loader.c"
+#endif
 
 /* The inputs arrive side by side in one buffer, and so do the outputs, as `flat_layout` in library/arena.py has them.
  * Points `tensors` into the two, and returns whether they have the right sizes. */

@@ -2,15 +2,18 @@
 #include <tvm/ffi/c_api.h>
 
 typedef struct {
+  const char *name;
   DLDataType dtype;
   int rank;
-  int64_t shape[4];
+  int64_t shape[8];
   const char *dtype_name;
 } tvmops_tensor;
 
 typedef struct {
   const tvmops_plan *plan;
-  tvmops_tensor input, output, weights, bias; /* the last two have rank 0 unless the caller supplies them */
+  tvmops_tensor *ports;        /* the inputs, then the outputs */
+  tvmops_tensor weights, bias; /* of rank 0 unless the caller supplies them */
+  const char *usage;
   int input_channel_axis, output_channel_axis;
   pthread_mutex_t lock;
   tvmops_handle *handle;
@@ -41,7 +44,7 @@ static const DLTensor *tvmops_tensor_in(const TVMFFIAny *argument) {
 }
 
 /* The data of a compact CPU tensor like `wanted`. Otherwise it raises an error and returns NULL. */
-static char *tvmops_data(const char *name, const TVMFFIAny *argument, const tvmops_tensor *wanted) {
+static char *tvmops_data(const TVMFFIAny *argument, const tvmops_tensor *wanted) {
   const DLTensor *tensor = tvmops_tensor_in(argument);
   int fits = tensor && tensor->device.device_type == kDLCPU && tensor->ndim == wanted->rank &&
              !memcmp(&tensor->dtype, &wanted->dtype, sizeof wanted->dtype);
@@ -50,8 +53,8 @@ static char *tvmops_data(const char *name, const TVMFFIAny *argument, const tvmo
     fits = tensor->shape[axis] == wanted->shape[axis] &&
            (!tensor->strides || tensor->shape[axis] == 1 || tensor->strides[axis] == stride);
   if (fits) return (char *)tensor->data + tensor->byte_offset;
-  char message[256];
-  int length = snprintf(message, sizeof message, "%s must be a compact CPU tensor of %s with shape", name,
+  char message[320];
+  int length = snprintf(message, sizeof message, "%s must be a compact CPU tensor of %s with shape", wanted->name,
                         wanted->dtype_name);
   for (int axis = 0; axis < wanted->rank; axis++)
     length += snprintf(message + length, sizeof message - (size_t)length, " %lld", (long long)wanted->shape[axis]);
@@ -68,10 +71,10 @@ static void tvmops_drop(tvmops_function *function) {
 
 TVMOPS_API int tvmops_set_weights(tvmops_function *function, const TVMFFIAny *arguments, int32_t count) {
   if (count != 1 && count != 2) return tvmops_raise("the arguments must be (weights) or (weights, bias)");
-  const char *weights = tvmops_data("weights", &arguments[0], &function->weights), *bias = NULL;
+  const char *weights = tvmops_data(&arguments[0], &function->weights), *bias = NULL;
   if (!weights) return -1;
   int has_bias = count == 2 && arguments[1].type_index != kTVMFFINone;
-  if (has_bias && !(bias = tvmops_data("bias", &arguments[1], &function->bias))) return -1;
+  if (has_bias && !(bias = tvmops_data(&arguments[1], &function->bias))) return -1;
   tvmops_handle *handle;
   int status = tvmops_create(function->plan, &handle, weights, bias, 0);
   if (status) return tvmops_raise_status(status);
@@ -88,14 +91,14 @@ static int tvmops_follow(tvmops_function *function, const DLTensor *input) {
   tvmops_handle *handle = function->handle;
   int status = tvmops_reshape(handle, (int)input->shape[0], (int)input->shape[rows], (int)input->shape[rows + 1]);
   for (int axis = 0; axis < 4 && !status; axis++) {
-    if (axis != channels) function->input.shape[axis] = input->shape[axis];
-    if (axis != function->output_channel_axis) function->output.shape[axis] = handle->layout.extents.output_shape[axis];
+    if (axis != channels) function->ports[0].shape[axis] = input->shape[axis];
+    if (axis != function->output_channel_axis) function->ports[1].shape[axis] = handle->layout.extents.output_shape[axis];
   }
   return status;
 }
 
 static int tvmops_call(tvmops_function *function, const TVMFFIAny *arguments, int32_t count) {
-  if (count != 2) return tvmops_raise("the arguments must be (input, output)");
+  if (count != function->plan->inputs + function->plan->outputs) return tvmops_raise(function->usage);
   int status = TVMOPS_OK;
   if (!function->handle) {
     if (function->weights.rank) return tvmops_raise("call this function's _set_weights first");
@@ -104,7 +107,8 @@ static int tvmops_call(tvmops_function *function, const TVMFFIAny *arguments, in
   const DLTensor *given = tvmops_tensor_in(&arguments[0]);
   if (!status && function->plan->resizable && given && given->ndim == 4) status = tvmops_follow(function, given);
   if (status) return tvmops_raise_status(status);
-  char *input = tvmops_data("input", &arguments[0], &function->input);
-  char *output = input ? tvmops_data("output", &arguments[1], &function->output) : NULL;
-  return output ? tvmops_raise_status(tvmops_run(function->handle, (char *[]){input, output})) : -1;
+  char *tensors[count];
+  for (int index = 0; index < count; index++)
+    if (!(tensors[index] = tvmops_data(&arguments[index], &function->ports[index]))) return -1;
+  return tvmops_raise_status(tvmops_run(function->handle, tensors));
 }
