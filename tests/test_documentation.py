@@ -29,7 +29,6 @@ STAND_INS = {
     r"--sample \d+": "",
     r"validate (?=--(suite|target))": "validate --suite precommit --sample 3 ",
     r"--bundle (\S+)": r"--bundle \1 --candidates 2",
-    r"--chart docs/": "--chart ",
 }
 
 

@@ -41,6 +41,7 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_tune_until_ctrl_c_then_resume_and_use_the_log(run, tmp_path):
     log, options = Log(tmp_path / "log.jsonl"), ("--layers", "wide", "--log", "log.jsonl")
     command = [*COMMAND, "tune", "My Net.toml", "--threads", "1", "--budget", "5m", *options]
@@ -108,7 +109,7 @@ def test_devices(capsys):
         ("tune resnet18 --budget soon", "'soon' is not a positive duration"),
         ("tune resnet18 --device qemu", "can only validate"),
         ("tune resnet18 --log .", "not a file"),
-        ("show resnet18 --target cortex-a77", "unknown target"),
+        ("show resnet18 --target cortex-a99", "unknown target"),
         ("show resnet18 --threads 0", "threads is 0"),
         ("show resnet18 --log missing.jsonl", "No such file"),
         ("show resnet18 --layers resnet18_99", "unknown layer"),

@@ -25,6 +25,7 @@ def workload(tmp_path):
     return str(path)
 
 
+@pytest.mark.slow
 def test_tuning_through_a_bundle(opencl, workload, tmp_path, capsys):
     bundle, log = tmp_path / "tune.pyz", tmp_path / "log.jsonl"
     assert main(["tune", workload, "--target", "opencl", "--bundle", str(bundle), "--candidates", "3"]) == 0
@@ -37,6 +38,7 @@ def test_tuning_through_a_bundle(opencl, workload, tmp_path, capsys):
     assert choose(OP, "opencl", 1, log).source == str(log)
 
 
+@pytest.mark.slow
 def test_a_bundle_stops_in_time_and_goes_on_in_parallel(tmp_path, capsys):
     bundle, results = tmp_path / "check.pyz", tmp_path / "check.results.json"
     assert main(["validate", "--sample", "6", "--bundle", str(bundle)]) == 0

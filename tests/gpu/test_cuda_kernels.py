@@ -23,6 +23,7 @@ LAYERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sm", [75, 90])
 @pytest.mark.parametrize("op", LAYERS.values(), ids=LAYERS)
 def test_each_schedule_compiles_without_spills(op, sm, by_algorithm):
@@ -59,6 +60,7 @@ ON_TENSOR_CORES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sm", [75, 90])
 @pytest.mark.parametrize("op", ON_TENSOR_CORES.values(), ids=ON_TENSOR_CORES)
 def test_the_tensor_cores_of_each_generation_are_right(op, sm, mock_cuda, by_algorithm, monkeypatch):

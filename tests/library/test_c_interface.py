@@ -141,7 +141,7 @@ def test_a_library_checks_the_cpu_and_picks_among_its_targets(sh, cross, tmp_pat
     assert max(glibc_versions(sh, tmp_path / "libnet.so") | glibc_versions(sh, runner)) <= (2, 28)
 
     export_net(tmp_path, target=[lesser, best])
-    assert f"for: {best}, {lesser}." in (tmp_path / "net.h").read_text()
+    assert f"for: {best}, {lesser}, on linux." in (tmp_path / "net.h").read_text()
     sh(*cc, *STRICT, HERE / "client.c", "-I.", "libnet.a", "-o", "client", cwd=tmp_path)
     for target in (best, lesser):
         assert run_on(target) == "embedded "
@@ -168,6 +168,7 @@ def test_a_long_list_is_compiled_by_workers(monkeypatch, sh, tmp_path):
     check_output(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_example_program(sh, tmp_path):
     examples = HERE.parent.parent / "examples"
     sh(sys.executable, "-c", "import tvmops.cli; raise SystemExit(tvmops.cli.main())",

@@ -62,6 +62,7 @@ def counter(driver, name):
     return ctypes.c_int.in_dll(driver, f"mock_{name}").value
 
 
+@pytest.mark.slow
 def test_views_need_no_alignment(api, misaligned):
     (x,) = random_inputs(misaligned)
     assert_right(misaligned, x, tvmops.build(misaligned, target=api)(x))
@@ -223,6 +224,7 @@ def test_too_large_a_work_group_is_explained(opencl, chain, tmp_path):
         run(POCL_MAX_WORK_GROUP_SIZE="2")
 
 
+@pytest.mark.slow
 def test_bench_times_a_model_and_its_nodes(api, chain, tmp_path, capsys):
     command = ["bench", str(chain.path), "--target", api, "--time", "0.01", "--json", str(tmp_path / "times.json")]
     assert main([*command, "--against", "none"]) == 0
@@ -235,6 +237,7 @@ def test_bench_times_a_model_and_its_nodes(api, chain, tmp_path, capsys):
     assert "only rival on a GPU" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_bundle_checks_and_times_a_model_with_one_copy_of_its_weights(opencl, chain, tmp_path):
     with BundleWriter(opencl.target) as bundle:
         bundle.validate_model(chain)

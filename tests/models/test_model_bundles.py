@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tvmops.cli import main
 
@@ -17,6 +18,7 @@ def bundled(tmp_path, *options):
     return json.loads(results.read_text())
 
 
+@pytest.mark.slow
 def test_a_whole_model(make, tmp_path, capsys):
     weights = make.weights(8, 4, 3, 3)
     path = make.save(make.Conv(make.input(1, 4, 9, 9), weights))

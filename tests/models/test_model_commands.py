@@ -132,6 +132,7 @@ def test_a_profile_lists_every_node(make, tmp_path, capsys):
     assert main(["bench", "resnet18", "--profile"]) == 2
 
 
+@pytest.mark.slow
 def test_a_model_too_large_for_one_batch_of_tensors_has_every_layer_checked(make, monkeypatch, capsys):
     path = str(make.classifier())
     assert main(["validate", path]) == 0

@@ -61,6 +61,7 @@ def test_pooling_windows(make, agrees):
     agrees(load_model(make.save(*outputs, make.GlobalMaxPool(x))))
 
 
+@pytest.mark.slow
 def test_every_permutation_then_a_reshape_mean_softmax_and_concat(make, agrees):
     x, outputs = make.input(2, 3, 4, 5), []
     for number, axes in enumerate(itertools.permutations(range(4))):

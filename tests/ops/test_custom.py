@@ -76,6 +76,7 @@ def test_equal_graphs_are_equal_in_every_process():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == op.digest
 
 
+@pytest.mark.slow
 def test_tuning_records_are_found_again_and_an_export_is_checked(tmp_path):
     def make():
         return Custom(matmul, [(24, 32), (32, 40)], reference=np.matmul)

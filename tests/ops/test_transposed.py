@@ -35,6 +35,7 @@ def test_each_algorithm(op):
         ConvTransposeTester(op).test(config=config)
 
 
+@pytest.mark.slow
 def test_resizable_kernels():
     assert not validate(
         [ConvTransposeTester(op, next_shapes=[(1, 1, 1), (2, 4, 13)]) for op in OPERATORS[:2] + OPERATORS[3:]]

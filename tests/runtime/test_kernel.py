@@ -215,6 +215,7 @@ def usage():
     return np.array([process.num_threads(), process.num_fds(), process.memory_info().rss])
 
 
+@pytest.mark.slow
 def test_a_million_calls_leak_nothing():
     op = tvmops.Conv2d((1, 2, 2, 3), out_channels=2, kernel=1)
     kernel, x = tvmops.build(op, whole_numbers(op.weight_shape)), whole_numbers(op.input_shape)

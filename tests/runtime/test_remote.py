@@ -72,6 +72,7 @@ def test_opencl_tunes_over_ssh(board, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_tuning_outlasts_a_reboot(board, tmp_path, monkeypatch):
     server = board()
 
@@ -82,6 +83,7 @@ def test_tuning_outlasts_a_reboot(board, tmp_path, monkeypatch):
     tune_through("ssh://board", tmp_path / "log.jsonl", monkeypatch, reboot)
 
 
+@pytest.mark.slow
 def test_tuning_on_a_farm_outlasts_a_board(start, tmp_path, monkeypatch):
     from tvm import rpc
 

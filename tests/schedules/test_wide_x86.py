@@ -21,6 +21,7 @@ def operators():
     yield GlobalAvgPool((2, 40, 7, 9), layout="NCHW", dtype="uint8", quant=Quant(rounding="rndna"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", list(operators()), ids=lambda op: f"{op.kind}-{op.dtype}")
 @pytest.mark.parametrize("name", WIDE)
 def test_each_algorithm_is_right_by_the_intrinsics_meaning(name, op, monkeypatch):

@@ -189,6 +189,7 @@ def test_workspace_is_of_the_order_of_the_input(target):
         assert path.shared_bytes + path.scratch_bytes <= 2 * 4 * op.input.size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 9, 17])
 def test_vector_tails_stay_inside_their_buffers(machine, channels):
     """Testers run with a protected page after every buffer, and then before it."""

@@ -36,6 +36,7 @@ def test_an_unknown_suite_gets_the_nearest_name():
         suite("nighty")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(4))
 def test_a_sample_of_precommit_passes(part):
     assert [str(failure) for failure in validate(suite("precommit", sample=100)[part::4])] == []
