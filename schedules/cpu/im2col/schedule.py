@@ -23,6 +23,7 @@ from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import bias_column
 from tvmops.schedules.tile.tiling import Blocks, Tiles, power_of_two_below
 from tvmops.schedules.tile.transpose import transpose_tile
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 # A row of up to this many vectors is copied without loops.
 _UNROLLED_VECTORS = 48
@@ -137,6 +138,7 @@ class _Im2Col:
         taps = np.indices((op.group_inputs, *op.kernel)).reshape(3, -1)
         offsets = program.table("tap_offsets", planes.offset(taps[0], 0, taps[1], 0, taps[2]).astype("int32"))
         terms = row_tiles(program, taps.shape[1])
+        tile_lines = range(0, terms.size * self.tiles.size, CACHE_LINE_BYTES // self.conversion.itemsize)
 
         with stage.loop(op.groups) as group:
             planes.load(self.n, 0, group * op.group_inputs, op.group_inputs)
@@ -145,6 +147,9 @@ class _Im2Col:
                     x, term = stage.let(self.tiles.start(tile)), stage.let(terms.start(term_tile))
                     corner = stage.let(planes.corner(0, y, x))
                     destination = self._row_start(group, y, x)
+                    # The hardware does not follow stores to so many rows, so the next pixels' are asked for.
+                    ahead = destination + (op.row_length + term_tile * terms.size) * self.tiles.size
+                    stage.prefetch(self.result.tensor, [ahead + offset for offset in tile_lines])
                     transposed = transpose_tile(
                         lambda row, column: planes.tensor[corner + offsets[term + row] + column],
                         terms.size,
