@@ -41,14 +41,20 @@ def rival(request):
         yield process
 
 
+def per_channel(op):
+    op = in_dtype(op, "int8")
+    scales = np.mean(op.quant.weight_scale) * np.linspace(0.5, 2, op.filters)
+    return op.replace(quant=op.quant.replace(weight_scale=tuple(scales)))
+
+
 def test_a_rival_computes_the_same_layers(rival):
-    for dtype in ["float32"] if rival.name == "ncnn" else ["float32", "int8", "uint8"]:
-        for op in (in_dtype(op, dtype) for op in LAYERS):
-            given = problem(op)
-            expected = transposed(reference.compute(*given), op.output.layout, "NHWC").astype("float32")
-            tolerance = 1e-4 * np.abs(expected).max() if op.is_float else 1
-            np.testing.assert_allclose(rival.ask("load", given, 1), expected, atol=tolerance, err_msg=str(op))
-            assert rival.ask("kernel_seconds", rival.ask("time", 3)) > 0
+    integers = [*(in_dtype(op, dtype) for dtype in ("int8", "uint8") for op in LAYERS), *map(per_channel, LAYERS[:3])]
+    for op in LAYERS + integers * (rival.name != "ncnn"):
+        given = problem(op)
+        expected = transposed(reference.compute(*given), op.output.layout, "NHWC").astype("float32")
+        tolerance = 1e-4 * np.abs(expected).max() if op.is_float else 1
+        np.testing.assert_allclose(rival.ask("load", given, 1), expected, atol=tolerance, err_msg=str(op))
+        assert rival.ask("kernel_seconds", rival.ask("time", 3)) > 0
 
 
 def test_a_rival_declines_what_it_lacks(rival):

@@ -14,7 +14,6 @@ from tvmops import InputError, ToolError
 from tvmops.library.source import C_SOURCES, runtime_workshop
 from tvmops.runtime.devices.local import emulator_command
 from tvmops.targets import get_target
-from tvmops.targets.systems import get_system
 from tvmops.toolchain.compilers import find_toolchain
 
 CLIENT = Path(__file__).with_name("client.c")
@@ -27,6 +26,11 @@ slow = pytest.mark.slow
 
 def tool(name):
     return shutil.which(name) or shutil.which(f"{name}-19") or pytest.skip(f"needs {name}")
+
+
+def zig(arch, system):
+    """With an export's `-s`, or ziglang would take minutes to build its C library again."""
+    return *zig(arch, system), "-s"
 
 
 @pytest.fixture
@@ -68,7 +72,7 @@ def test_musl_through_ziglang(export, agrees, run, names):
     arch = get_target().arch
     export("musl", TARGETS[arch], cc="zig")
     assert names("-D", "--defined-only", "libnet.so") == FUNCTIONS
-    run(*find_toolchain(arch, "zig", get_system("musl")).command, CLIENT, "-I.", "-static", "libnet.a", "-o", "client")
+    run(*zig(arch, "musl"), CLIENT, "-I.", "-static", "libnet.a", "-o", "client")
     agrees(*emulator_command(get_target(TARGETS[arch])), "client")
 
 
@@ -98,7 +102,7 @@ def test_windows(export, agrees, run, tmp_path, arch):
         "WINEDLLOVERRIDES": "mscoree,mshtml=",
     }
     for library in "net.lib", "libnet.a":
-        run(*find_toolchain(arch, "zig", get_system("windows")).command, CLIENT, "-I.", library, "-o", "client.exe")
+        run(*zig(arch, "windows"), CLIENT, "-I.", library, "-o", "client.exe")
         if arch == get_target().arch:
             agrees(tool("wine"), "client.exe", env=wine)
     if arch == get_target().arch:
@@ -115,7 +119,7 @@ def test_macos_links(export, run, names, arch, target):
     libraries = run(tool("llvm-objdump"), "--macho", "--dylibs-used", "libnet.dylib").decode()
     assert re.findall(r"\t(\S+)", libraries) == ["@rpath/libnet.dylib", "/usr/lib/libSystem.B.dylib"]
     for library in "libnet.dylib", "libnet.a":
-        run(*find_toolchain(arch, "zig", get_system("macos")).command, CLIENT, "-I.", library, "-o", "client")
+        run(*zig(arch, "macos"), CLIENT, "-I.", library, "-o", "client")
 
 
 def test_the_threads_of_macos_work_on_linux(tmp_path, run):
@@ -156,7 +160,7 @@ def test_two_exports_with_halves_link_together_everywhere(tmp_path, run):
             tvmops.export(OP.replace(dtype="float16"), tmp_path, name=name, **options)
         (tmp_path / "both.c").write_text("int first_pack(), second_pack(); int main() { first_pack(); second_pack(); }")
         run(
-            *find_toolchain("x86_64", "zig", get_system(system)).command,
+            *zig("x86_64", system),
             "both.c",
             "libfirst.a",
             "libsecond.a",
