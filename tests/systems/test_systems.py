@@ -14,6 +14,7 @@ from tvmops import InputError, ToolError
 from tvmops.library.source import C_SOURCES, runtime_workshop
 from tvmops.runtime.devices.local import emulator_command
 from tvmops.targets import get_target
+from tvmops.targets.systems import get_system
 from tvmops.toolchain.compilers import find_toolchain
 
 CLIENT = Path(__file__).with_name("client.c")
@@ -30,7 +31,7 @@ def tool(name):
 
 def zig(arch, system):
     """With an export's `-s`, or ziglang would take minutes to build its C library again."""
-    return *zig(arch, system), "-s"
+    return *find_toolchain(arch, "zig", get_system(system)).command, "-s"
 
 
 @pytest.fixture

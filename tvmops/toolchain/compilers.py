@@ -50,6 +50,12 @@ class Toolchain:
         except OSError as error:
             raise ToolError(f"cannot compile with {self} in {tempfile.gettempdir()!r}: {error}") from None
 
+    def warm_up(self) -> None:
+        """The first link of ziglang builds its support libraries, which takes minutes."""
+        if self.is_zig:
+            with self.workshop({"empty.c": ""}) as shop:
+                shop.link("-shared", shop.compile("empty.c"))
+
     def __str__(self) -> str:
         return "ziglang" if self.is_zig else shlex.join(self.command)
 

@@ -21,6 +21,7 @@ from tvmops.runtime.devices.base import Device
 from tvmops.runtime.devices.cpus import Cpus
 from tvmops.schedules import Config
 from tvmops.targets import Target
+from tvmops.toolchain.compilers import find_toolchain
 from tvmops.toolchain.workers import CompilePool
 from tvmops.tuning import close_calls
 from tvmops.tuning.cost_model import CostModel, history_samples
@@ -64,7 +65,6 @@ def tune(
     `load_workload`. Tuning again with the same log resumes. Returns a result for each item of `workload`.
     A model stands for its `layers`, and its close calls are settled inside the network.
     """
-    start = time.monotonic()
     if not 0 < real("budget", budget) < math.inf:
         raise refuse("budget", budget, "a positive number of seconds")
     layers = _layers(workload.layers if isinstance(workload, Graph) else workload)
@@ -72,6 +72,8 @@ def tune(
     journal = user_log() if log is None else Log(log)
     with open_site(device, target, threads, cpus, cc) as site:
         journal.prepare()
+        find_toolchain(site.target.arch, cc).warm_up()
+        start = time.monotonic()
         records = journal.records_for_tuning([op for op, _ in layers])
         searches = _resume(layers, site, journal, records)
         queue = sorted(searches.values(), key=lambda search: search.promise(0), reverse=True)
