@@ -30,7 +30,9 @@ demo: $(VENV)/base
 	$(CC) -O2 examples/network.c -Ibuild/demo build/demo/libstripes.a -pthread -o build/demo/network
 	build/demo/network
 
+# The tests start hundreds of processes, which would each compile the source where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/development
+	$(BIN)/python -m compileall -q tvmops schedules
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --quiet -m '$(TESTS)'
 
 # mypy and import-linter do not follow the mapping of schedules/ into the package, so they get an assembled copy.

@@ -74,7 +74,8 @@ def library_for(request: Request, cc: Compiler = None, directory: str | Path | N
 def link_plan(plan: Plan, toolchain: Toolchain) -> bytes:
     source = Source(["gpu/plan.h" if plan.target.api else "core/plan.h"])
     source.add_plans(ENTRY, [plan], public=True)
-    with source.compiled(toolchain, "-O1") as (shop, objects):
+    # A plan with taps is checked and never timed, and optimizing its calls would take longer than running it.
+    with source.compiled(toolchain, "-O0" if plan.taps else "-O1") as (shop, objects):
         return shop.link("-shared", *objects)
 
 

@@ -30,7 +30,7 @@ def errors_of(graph: Graph) -> Mapping[str, float]:
 
 def distance(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Flat. NaN is no distance from NaN, and infinitely far from all else."""
-    x, y = found.astype("float64").ravel(), expected.astype("float64").ravel()
+    x, y = found.astype("float64", "C").ravel(), expected.astype("float64", "C").ravel()
     with np.errstate(invalid="ignore"):
         apart = np.abs(x - y)
     odd = np.flatnonzero(np.isnan(apart))

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from tvmops.errors import ToolError
 from tvmops.runtime.devices.protocol import GRACE_SECONDS, Link, LinkLost
 
+# Four times Linux's default: checking a model moves hundreds of megabytes.
+_PIPE_BYTES = 256 << 10
+
 
 class ProcessLink(Link):
     def __init__(self, command: Sequence[str], needs_terminal: bool = False) -> None:
@@ -18,6 +21,7 @@ class ProcessLink(Link):
             self.process = subprocess.Popen(
                 command,
                 bufsize=0,
+                pipesize=_PIPE_BYTES,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
