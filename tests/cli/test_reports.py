@@ -19,6 +19,7 @@ def model(tmp_path):
     return str(path)
 
 
+@pytest.mark.slow
 def test_tables_fit_80_columns_and_name_their_layers(model, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for arguments, name in (

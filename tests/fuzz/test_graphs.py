@@ -1,6 +1,7 @@
 """The slice of `make soak`'s random graphs that CI runs, and proof that it finds a wrong fusion."""
 
 import pytest
+from support.marks import mostly_slow
 
 from tvmops.fuzz import onnx_files, tflite_files
 from tvmops.fuzz.__main__ import main
@@ -11,7 +12,7 @@ from tvmops.fuzz.trials import Verdict, shrunk, trial
 SLICE = [random_recipe(0, number) for number in range(40)]
 
 
-@pytest.mark.parametrize("number", range(len(SLICE)))
+@pytest.mark.parametrize("number", mostly_slow(range(len(SLICE)), fast=range(15)))
 def test_a_random_graph(number):
     assert trial(SLICE[number]) == Verdict(), SLICE[number]
 

@@ -1,4 +1,5 @@
 import pytest
+from support.marks import mostly_slow
 
 from tvmops import Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, Quant, configs
 
@@ -18,11 +19,12 @@ SAMPLES = {
     "im2col-f16": Im2Col((2, 5, 6, 8), kernel=3, padding=1, has_bias=True, dtype="float16"),
     "im2col-u8": Im2Col((1, 4, 6, 5), kernel=2, padding=1, groups=2, layout="NCHW", dtype="uint8"),
 }
+_FAST = ["conv-f32", "conv-fixed", "depthwise-f16", "depthwise-s8", "pooling-u8", "im2col-f16"]
 
 
-@pytest.fixture(params=SAMPLES.values(), ids=SAMPLES)
+@pytest.fixture(params=mostly_slow(SAMPLES, fast=_FAST))
 def sample(request):
-    return request.param
+    return SAMPLES[request.param]
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,7 @@ def test_each_schedule_is_right(sample, opencl, by_algorithm):
 
 
 @pytest.mark.parametrize(("lanes", "image"), [(1, 0), (2, 0), (3, 0), (4, 0), (8, 0), (4, 1), (8, 1)])
+@pytest.mark.slow
 def test_native_depthwise_widths_need_not_divide_the_channels(lanes, image, opencl):
     op = DepthwiseConv2d((1, 5, 9, 19), kernel=3, padding="same", dtype="float16" if image else "float32")
     config = next(c for c in configs(op, opencl.target) if (c["lanes"], c["image"], c["pixels"]) == (lanes, image, 2))

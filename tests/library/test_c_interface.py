@@ -99,6 +99,7 @@ def test_dlclose_ends_the_threads(net, sh):
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+@pytest.mark.slow
 def test_sanitizers(sh, tmp_path, sanitizer):
     flags = (f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all")
     export_net(tmp_path, cc=" ".join(["cc", *flags]))
@@ -128,6 +129,7 @@ def test_reshape(sh, tmp_path):
 @pytest.mark.parametrize(
     ("best", "lesser"), [("haswell", "nehalem"), ("cortex-a76", "cortex-a53"), ("cortex-a7", "armv7-a")]
 )
+@pytest.mark.slow
 def test_a_library_checks_the_cpu_and_picks_among_its_targets(sh, cross, tmp_path, best, lesser):
     cc, _ = cross(best)
 

@@ -50,6 +50,7 @@ def test_a_quantized_model_gets_its_own_integers(tmp_path):
     np.testing.assert_array_equal(tvmops.build(model)(x), *LiteRt(plain.path, 1, [integers], []).results().outputs)
 
 
+@pytest.mark.slow
 def test_the_commands_take_frames(make, tmp_path):
     options = [str(make.classifier()), "--frames", "BGR", "--mean", "123.7,116.3,103.5", "--std", "58"]
     report = tmp_path / "report.json"

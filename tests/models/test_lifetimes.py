@@ -15,6 +15,7 @@ import tvmops
 from tvmops.cli import main
 
 
+@pytest.mark.slow
 def test_each_node_is_compiled_once_and_two_exports_still_link_together(make, monkeypatch, tmp_path):
     path = str(make.classifier())
     assert main(["validate", path]) == 0
@@ -39,6 +40,7 @@ def test_kernels_and_networks_can_be_copied(make, duplicate):
         np.testing.assert_array_equal(twin(x), original(x))
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_temporary_files(make, tmp_path):
     (scratch := tmp_path / "tmp").mkdir()
     settings = os.environ | {"TMPDIR": str(scratch), "TVMOPS_CACHE_DIR": str(tmp_path / "cache")}

@@ -31,6 +31,7 @@ def test_a_whole_model(make, tmp_path, capsys):
     assert "ONNX Runtime" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_its_layers(make, tmp_path):
     path = make.save(make.Conv(make.input(1, 16, 9, 9), make.weights(8, 16, 1, 1)))
     (layer,) = bundled(tmp_path, str(path), "--per-layer")["layers"]

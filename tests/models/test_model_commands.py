@@ -97,6 +97,7 @@ def test_validate_pins_a_model_to_its_cpus(scaled, capsys):
     assert "does not offer" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_tuning_that_reaches_no_layer_fails(make, tmp_path, capsys):
     assert main(["tune", str(make.classifier()), "--budget", "0.01", "--log", str(tmp_path / "log")]) == 1
     assert "Nothing was tuned" in capsys.readouterr().out
@@ -114,6 +115,7 @@ def test_an_export_for_a_board_takes_the_boards_thread_count(make, tmp_path, cap
     assert str(config) in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_bench_goes_on_where_onnx_runtimes_own_sums_wrap(make, capsys):
     x, weights = make.input(1, 8, 5, 5, dtype="uint8"), np.full((2, 8, 1, 1), 127, "int8")
     sides = x, f32(0.5), np.uint8(0), weights, f32([1e-2, 1e-9]), np.int8([0, 0])
@@ -122,6 +124,7 @@ def test_bench_goes_on_where_onnx_runtimes_own_sums_wrap(make, capsys):
     assert "can saturate or wrap, layer 'QLinearConv0'" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_profile_lists_every_node(make, tmp_path, capsys):
     path, report = make.classifier(), tmp_path / "profile.json"
     assert main(["bench", str(path), "--profile", "--time", "0.05s", "--json", str(report)]) == 0

@@ -126,7 +126,7 @@ def test_the_example_classifies_from_c(tmp_path):
     ("form", "dtype"),
     [
         ("QDQ", "QInt8"),
-        ("QOperator", "QUInt8"),
+        pytest.param("QOperator", "QUInt8", marks=pytest.mark.slow),
         pytest.param("QDQ", "QUInt8", marks=pytest.mark.slow),
     ],
 )

@@ -52,6 +52,7 @@ def test_auto_pad_in_one_and_two_dimensions(make, agrees, mode, size):
     agrees(load_model(make.save(x, make.MaxPool(x, kernel_shape=[2] * len(size), **window))))
 
 
+@pytest.mark.slow
 def test_pooling_windows(make, agrees):
     x, outputs = make.input(1, 2, 7, 8), []
     for ceil, kernel, stride, pads in itertools.product((0, 1), (2, 3), (2, 3), ([0] * 4, [1] * 4, [0, 1, 1, 0])):

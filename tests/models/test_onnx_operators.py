@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from support.marks import mostly_slow
 
 import tvmops
 from tvmops import load_model
@@ -13,7 +14,7 @@ from tvmops.schedules.phases.parts import parts_of
 from tvmops.targets import get_target
 
 
-@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("groups", mostly_slow([1, 2], fast=[2]))
 def test_transposed_convolutions(make, agrees, groups):
     x, outputs = make.input(2, 4, 5, 6), []
     for kernel, stride, dilation in itertools.product([(1, 2), (4, 3)], [(2, 2), (3, 1)], [(1, 1), (2, 3)]):

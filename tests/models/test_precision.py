@@ -10,6 +10,7 @@ from tvmops.testing.networks import NetworkTester, random_inputs
 
 
 @pytest.mark.parametrize("machine", [[], ["--target", "cortex-a76", "--device", "qemu"]])
+@pytest.mark.slow
 def test_validate_reports_the_error_against_float32(make, machine, capsys):
     assert main(["validate", str(make.classifier()), "--precision", "float16", *machine]) == 0
     assert "the price of float16" in capsys.readouterr().out

@@ -73,6 +73,7 @@ int main(void) {
 """
 
 
+@pytest.mark.slow
 def test_an_export_holds_several_shapes_with_one_copy_of_the_weights(make, tmp_path):
     x, gain = make.input(1, 40, "height", "width", name="image"), make.input(1, "depth", 1, 1, name="gain")
     x = make.Relu(make.Conv(x, make.weights(96, 40, 3, 3), make.weights(96), pads=[1] * 4))

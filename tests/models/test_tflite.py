@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from support.marks import mostly_slow
 from support.tflite_models import RELU6, SAME, VALID, Maker
 
 from tvmops import load_model
@@ -36,7 +37,7 @@ def test_small_weights_under_float_activations(stored, agrees, tmp_path):
     agrees(make.load(make.logits(stored)))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", mostly_slow(range(6), fast=range(2)))
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_arithmetic_on_every_pair_of_values(dtype, seed, agrees, tmp_path):
     make, shape = Maker(tmp_path, dtype, seed), (1, 256, 256, 1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
+from support.marks import mostly_slow
 
 import tvmops
 from tvmops import ConvTranspose2d, FixedPoint, InputError, Quant, reference
@@ -27,7 +28,7 @@ OPERATORS = [
 ]
 
 
-@pytest.mark.parametrize("op", OPERATORS, ids=str)
+@pytest.mark.parametrize("op", mostly_slow(OPERATORS, fast=OPERATORS[2:]), ids=str)
 def test_each_algorithm(op):
     configs = {config.algorithm: config for config in reversed(tvmops.configs(op))}
     assert len(configs) > 1

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from support.cpus import EMULATED, emulator
+from support.marks import mostly_slow
 
 from tvmops import Conv2d, GlobalAvgPool, Quant, configs
 from tvmops.testing import random_tester, suite, tester_for, validate
 
 
 @pytest.mark.parametrize("count", [4, pytest.param(30, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("cpu", EMULATED)
+@pytest.mark.parametrize("cpu", mostly_slow(EMULATED, fast=["cortex-a7", "cortex-a76"]))
 def test_a_sample_of_the_precommit_suites_and_of_random_configs(cpu, count):
     seed = EMULATED.index(cpu)
     drawn = [random_tester(np.random.default_rng([seed, count, number])) for number in range(count)]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from support.marks import mostly_slow
 
 from tvmops import Conv2d, DepthwiseConv2d, Quant, configs
 from tvmops.backends import source_text
@@ -59,7 +60,7 @@ def inner_loop(cpu, layer, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("cpu", MULTIPLIES)
+@pytest.mark.parametrize("cpu", mostly_slow(MULTIPLIES, fast=["cortex-a53", "cortex-a76", "znver3"]))
 def test_the_expected_multiply_is_there_and_no_sum_spills(cpu, layer, dtype):
     loop, multiplies = inner_loop(cpu, layer, dtype)
     assert len(multiplies) >= 6
@@ -101,6 +102,7 @@ def mca(cpu, instructions):
         ("cortex-a72", "int8", 0.8),
     ],
 )
+@pytest.mark.slow
 def test_llvm_mca_expects_the_multiply_pipes_to_be_full(cpu, dtype, share, layer):
     loop, multiplies = inner_loop(cpu, layer, dtype)
     cycles, _ = mca(cpu, loop[:-1])

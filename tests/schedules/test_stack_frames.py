@@ -20,6 +20,7 @@ LARGE = [
 
 
 @pytest.mark.parametrize("op", LARGE, ids=lambda op: f"{op.kind}-{op.dtype}")
+@pytest.mark.slow
 def test_frames_are_aligned_and_do_not_grow_with_the_layer(op):
     target = get_target("znver3")
     for config in {config.algorithm: config for config in reversed(configs(op, target))}.values():

@@ -156,6 +156,7 @@ def test_a_build_for_profiling(stripes, tmp_path, run):
     assert library.net_node_name(count) is None
 
 
+@pytest.mark.slow
 def test_a_limit_on_memory(example, tmp_path):
     def needed(limit):
         *_, path = tvmops.export(example.model, tmp_path, name="net", threads=2, max_memory=limit, python=True)

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 from support.cpus import EMULATED, WIDE, emulator, pretend_to_be
+from support.marks import mostly_slow
 
 import tvmops
 from tvmops import Conv2d, DepthwiseConv2d, FixedPoint, GlobalAvgPool, Im2Col, InputError, Quant, reference
@@ -80,7 +81,7 @@ def test_pairs_of_8_bit_products_do_not_saturate(machine, fields, x, weight, tot
         machine.assert_outputs(42, op, x, weight, 42 - total * op.reduction // 4)
 
 
-@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("layout", mostly_slow(["NHWC", "NCHW"], fast=["NHWC"]))
 @pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -100), ("uint8", 201)])
 def test_padding_is_the_zero_point(machine, dtype, zero_point, layout):
     fields = {"kernel": 3, "padding": 1, "dtype": dtype, "layout": layout, "quant": Quant(input_zero_point=zero_point)}

@@ -4,12 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support.marks import mostly_slow
 
 from tvmops.testing import random_operator, soak
 from tvmops.testing.cases import IMAGE_OPERATORS
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", mostly_slow(range(4), fast=[0]))
 def test_random_operators_configs_and_threads(seed, capsys):
     status = soak.main(["--cases", "20", "--seed", str(seed)])
     assert (capsys.readouterr().out, status) == (f"20 of 20 cases passed (seed {seed})\n", 0)
