@@ -1,5 +1,6 @@
 """The schedule of planar convolution. `space.py` explains its knobs."""
 
+import itertools
 import math
 
 from tvmops.definition.primitives import Expr
@@ -11,7 +12,7 @@ from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.planar.space import PlanarSpace
 from tvmops.schedules.cpu.planar.tile import finish_planes, planar_sums
 from tvmops.schedules.cpu.planes import Planes, WordPacking
-from tvmops.schedules.cpu.space import pixel_blocks
+from tvmops.schedules.cpu.space import FAR_BYTES, pixel_blocks
 from tvmops.schedules.cpu.window import OutputRange
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
@@ -20,6 +21,7 @@ from tvmops.schedules.tile.nests import Schedule, Skew, registers
 from tvmops.schedules.tile.packing import PackedReduction
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.staging import StoredImage
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 # Small planes are staged several at a time, so that their stores have left the queue before they are loaded unaligned.
 _STAGED_BYTES = 4096
@@ -118,6 +120,7 @@ class _Planar:
             by_lane = multiplies_by_lane(space.format, space.target)
             sums = planar_sums(tile, (self.down.size, self.vectors, space.lanes), read, chunk, by_lane)
             origin = stage.let(image.offset(self.n, y, x, k))
+            self._prefetch_output(origin)
 
             def row_start(filter: Expr, row: Expr) -> Expr:
                 return origin + image.offset(0, row, 0, filter)
@@ -126,6 +129,14 @@ class _Planar:
                 self.arithmetic, self.table, k, sums, self.across.size, self.result.tensor, row_start
             )
             stage.emit(stored, self._tile_schedule())
+
+    def _prefetch_output(self, origin: Extent) -> None:
+        """The CPU does not follow stores to so many rows, so the same tile of the next filters is asked for."""
+        itemsize, filters = self.space.itemsize, self.filter_tiles.width
+        if self.op.output.size * itemsize > FAR_BYTES:
+            lines = range(0, self.across.size, CACHE_LINE_BYTES // itemsize)
+            places = itertools.product(range(self.down.size), lines, range(filters, 2 * filters))
+            self.stage.prefetch(self.result.tensor, (origin + self.result.image.offset(0, *place) for place in places))
 
     def _tile_schedule(self) -> Schedule:
         op, knobs, (rows, columns) = self.op, self.knobs, self.op.kernel
