@@ -167,7 +167,8 @@ class _Channelwise:
             value = conversion(source[corner + image.offset(0, line + dy, column + dx, lane)])
             return select(te.all((dy | dx) == 0, is_input(line, column)), value, conversion.padding)
 
-        if self.space.prefetches(self.knobs):
+        # A 1×1 layer reads each pixel once and in order, which needs no help.
+        if self.space.prefetches(self.knobs) and self.op.reduction > 1:
             self._prefetch_next(tile.number, corner - channel, origin - channel)
         shape = (down.outputs, across.outputs, self.tiles.lanes)
         if self.op.is_float:

@@ -119,7 +119,7 @@ class Direct:
     def _prefetch_output(self, start: Extent) -> None:
         """An output that outgrows the caches is written in stretches too short for the CPU to predict."""
         itemsize, pitch = self.space.itemsize, self.result.image.channel_stride
-        if self.op.group_count == 1 and self.op.output.size * itemsize > FAR_BYTES:
+        if self.op.output.size * itemsize > FAR_BYTES:
             ahead = max(self.pixels, ceil_div(_PREFETCH_BYTES, pitch * itemsize))
             lines = range(0, self.filter_tiles.width, CACHE_LINE_BYTES // itemsize)
             indices = (start + (ahead + pixel) * pitch + line for pixel in range(self.pixels) for line in lines)
