@@ -26,7 +26,7 @@ class DotSpace(DirectSpace):
         if not isinstance(op, Convolution) or isinstance(op.quant, FixedPoint):
             return False
         wastes_lanes = op.group_outputs < 3 * target.isa.lanes and op.group_outputs % target.isa.lanes > 0
-        return wastes_lanes and op.group_inputs >= 8 and op.reduction >= 32
+        return wastes_lanes and op.group_inputs >= 8 and op.reduction >= 16
 
     @cached_property
     def format(self) -> Format:
