@@ -63,6 +63,22 @@ def test_large_layers_prefetch(op, algorithm):
     testing.tester_for(op).test(config=config)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kernel": 3, "dtype": "int8", "has_bias": True},
+        {"kernel": 7, "stride": 2, "dtype": "uint8"},
+        {"kernel": 2, "dilation": 2, "groups": 3},
+        {"kernel": 3, "dtype": "float16"},
+    ],
+    ids=str,
+)
+def test_im2col_blends_short_runs_into_vectors(fields):
+    op = tvmops.Im2Col((2, 9, 11, 3), padding="same", **fields)
+    config = next(config for config in tvmops.configs(op) if config.algorithm == "im2col" and config["staged"])
+    testing.tester_for(op).test(config=config, threads=2)
+
+
 def test_a_colliding_depthwise_layer_is_staged_in_blocks_of_channels():
     config = tvmops.configs(DepthwiseConv2d((1, 7, 7, 1024), kernel=3, padding="same"), "znver3")[0]
     assert config["staged"] and config["filter_blocks"] > 2

@@ -12,7 +12,7 @@ from tvmops.ops.geometry import Extent, ceil_div
 from tvmops.schedules.cpu import window
 from tvmops.schedules.cpu.facts import PlaneColumns, WindowAxis, as_one_row
 from tvmops.schedules.cpu.im2col.space import Im2ColSpace
-from tvmops.schedules.cpu.im2col.tile import spilling_runs, window_runs
+from tvmops.schedules.cpu.im2col.tile import RunReader, Runs, blended_runs, window_runs
 from tvmops.schedules.cpu.layouts import Matrix, arguments, row_tiles, transpose_matrix, transposed_tile_shape
 from tvmops.schedules.cpu.planes import Planes, WordPacking
 from tvmops.schedules.cpu.window import OutputRange
@@ -84,39 +84,50 @@ class _Im2Col:
         else:
             view = window.in_place(self.source, self.n, rows.sweep, columns.sweep)
         runs = 1 if self.is_staged and view.column_step == op.group_inputs else op.kernel[1]
-        length = op.group_inputs * op.kernel[1] // runs
+        row = Runs(op.kernel[0], runs, op.group_inputs * op.kernel[1] // runs)
         lanes = self.program.target.isa.vector_bytes // self.conversion.itemsize
-        tiles = Tiles(length, power_of_two_below(min(length, lanes)))
-        # One wider move can replace two that overlap, since the next run overwrites what it spills.
-        spills = self.is_staged and tiles.may_overlap and length < lanes and op.kernel[0] * runs > 1
-        sizes = {"row": op.kernel[0], "run": runs, "tile": tiles.number}
-        rolled = [name for i, name in enumerate(sizes) if math.prod(list(sizes.values())[i:]) > _UNROLLED_VECTORS]
-
-        output = self.result.tensor
+        # Stores are dearer than loads, so short runs are blended into whole vectors.
+        is_short = row.length < 2 * lanes and row.length % lanes > 0
+        blends = self.is_staged and is_short and 1 < row.number <= _UNROLLED_VECTORS // 2
+        size = power_of_two_below(min(row.terms if blends else row.length, lanes))
+        # A row that is shorter than a vector takes one store, which spills into the next row. The last one must not.
+        spills = blends and size < row.terms < lanes
+        copy_row = self._blend_row if blends else self._copy_row
 
         with stage.loop(rows.count, rows.first) as y, stage.loop(op.groups) as group:
-            with stage.loop(columns.count, columns.first) as x:
-                start = stage.let(view.start(y, x) + group * op.group_inputs)
 
-                def element(ky: Expr, kx: Expr, position: Expr) -> Expr:
-                    value = view.tensor[start + ky * view.row_step + kx * view.column_step + position]
-                    if self.is_staged:
-                        return value
-                    row, column = rows.sweep.position(y, ky), columns.sweep.position(x, kx)
-                    inside = te.all(row >= 0, row < image.height, column >= 0, column < image.width)
-                    return te.if_then_else(inside, value, self.conversion.padding)
+            def copy(x: Extent, size: int) -> None:
+                copy_row(row, size, self._reader(view, group, y, x), self._row_start(group, y, x))
 
-                destination = self._row_start(group, y, x)
-                if spills:
-                    stage.emit(
-                        spilling_runs(op.kernel[0], runs, tiles, element, output, destination), registers(rolled)
-                    )
-                    last = destination + op.row_length - op.has_bias - length
-                    final = window_runs(1, 1, tiles, lambda *i: element(op.kernel[0] - 1, runs - 1, i[2]), output, last)
-                    stage.emit(final, registers())
-                else:
-                    stage.emit(window_runs(op.kernel[0], runs, tiles, element, output, destination), registers(rolled))
+            with stage.loop(stage.let(columns.count - int(spills)), columns.first) as x:
+                copy(x, 2 * size if spills else size)
+            if spills:
+                copy(stage.let(columns.first + columns.count - 1), size)
             self._append_bias(group, y)
+
+    def _reader(self, view: window.Window, group: Extent, y: Extent, x: Extent) -> RunReader:
+        start, image = self.stage.let(view.start(y, x) + group * self.op.group_inputs), self.source.image
+
+        def element(ky: Expr, kx: Expr, position: Expr) -> Expr:
+            value = view.tensor[start + ky * view.row_step + kx * view.column_step + position]
+            if self.is_staged:
+                return value
+            row, column = self.rows.sweep.position(y, ky), self.columns.sweep.position(x, kx)
+            inside = te.all(row >= 0, row < image.height, column >= 0, column < image.width)
+            return te.if_then_else(inside, value, self.conversion.padding)
+
+        return element
+
+    def _copy_row(self, row: Runs, size: int, element: RunReader, start: Extent) -> None:
+        sizes = {"row": row.rows, "run": row.runs, "tile": ceil_div(row.length, size)}
+        rolled = [name for i, name in enumerate(sizes) if math.prod(list(sizes.values())[i:]) > _UNROLLED_VECTORS]
+        self.stage.emit(window_runs(row, size, element, self.result.tensor, start), registers(rolled))
+
+    def _blend_row(self, row: Runs, size: int, element: RunReader, start: Extent) -> None:
+        for first in range(0, row.terms, size):
+            first = max(min(first, row.terms - size), 0)
+            blended = blended_runs(row, range(first, first + size), element, self.result.tensor, start)
+            self.stage.emit(blended, registers())
 
     def _transpose_in_place(self) -> None:
         op, (tensor, image), (_, first, count) = self.op, self.source, self.columns

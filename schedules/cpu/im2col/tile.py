@@ -1,35 +1,57 @@
 """The rows of im2col."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tvm import te
 
-from tvmops.definition.primitives import Expr, TeTensor
+from tvmops.definition.primitives import Expr, TeTensor, select
+from tvmops.ops.geometry import ceil_div
 from tvmops.schedules.tile.nests import Scatter
 from tvmops.schedules.tile.tiling import Tiles
 
+# The input at (row, run, position) of a window.
+RunReader = Callable[[Expr, Expr, Expr], Expr]
 
-def window_runs(
-    rows: int, runs: int, tiles: Tiles, element: Callable[[Expr, Expr, Expr], Expr], output: TeTensor, start: Expr
-) -> Scatter:
-    """One NHWC row: `element(row, run, position)` for rows × runs stretches of `tiles.extent`."""
+
+class Runs(NamedTuple):
+    """One NHWC row of the result, as rows × runs stretches of the input of one length."""
+
+    rows: int
+    runs: int
+    length: int
+
+    @property
+    def number(self) -> int:
+        return self.rows * self.runs
+
+    @property
+    def terms(self) -> int:
+        return self.number * self.length
+
+
+def window_runs(window: Runs, size: int, element: RunReader, output: TeTensor, start: Expr) -> Scatter:
+    """Copies each run in vectors of `size`."""
+    tiles = Tiles(window.length, size)
 
     def value(row: Expr, run: Expr, tile: Expr, lane: Expr) -> Expr:
         return element(row, run, tiles.start(tile) + lane)
 
     def place(row: Expr, run: Expr, tile: Expr, lane: Expr) -> tuple[Expr]:
-        return (start + (row * runs + run) * tiles.extent + tiles.start(tile) + lane,)
+        return (start + (row * window.runs + run) * window.length + tiles.start(tile) + lane,)
 
-    return Scatter(te.compute((rows, runs, tiles.number, tiles.size), value, name="window"), output, place)
+    return Scatter(te.compute((window.rows, window.runs, tiles.number, size), value, name="window"), output, place)
 
 
-def spilling_runs(
-    rows: int, runs: int, tiles: Tiles, element: Callable[[Expr, Expr, Expr], Expr], output: TeTensor, start: Expr
-) -> Scatter:
-    """All but the last of `window_runs`, in order, each as one vector of twice the tiles' size."""
-    values = te.compute((rows, runs, 2 * tiles.size), lambda row, run, lane: element(row, run, lane), name="window")
+def blended_runs(window: Runs, span: range, element: RunReader, output: TeTensor, start: Expr) -> Scatter:
+    """One vector, blended from a load for each run in its `span`. Lanes past the row's end are arbitrary."""
+    numbers = range(span.start // window.length, min(ceil_div(span.stop, window.length), window.number))
 
-    def place(row: Expr, run: Expr, lane: Expr) -> tuple[Expr]:
-        return (start + (row * runs + run) * tiles.extent + lane,)
+    def value(lane: Expr) -> Expr:
+        position = span.start + lane
+        blend, *others = (element(*divmod(i, window.runs), position - i * window.length) for i in numbers)
+        for number, loaded in zip(numbers[1:], others, strict=True):
+            blend = select(position >= number * window.length, loaded, blend)
+        return blend
 
-    return Scatter(values, output, place, lambda row, run, _: row * runs + run < rows * runs - 1)
+    return Scatter(te.compute((len(span),), value, name="window"), output, lambda lane: (start + span.start + lane,))
