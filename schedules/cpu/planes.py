@@ -9,14 +9,18 @@ from tvm import te
 from tvmops.definition.primitives import Expr, dtype_of, pick
 from tvmops.ops.geometry import Extent, ceil_div, clamp, minimum
 from tvmops.schedules.cpu.facts import PlaneColumns
+from tvmops.schedules.cpu.space import FAR_BYTES
 from tvmops.schedules.cpu.window import OutputRange, copy_any_run
 from tvmops.schedules.tile.arithmetic import Conversion
 from tvmops.schedules.tile.program import Program
 from tvmops.schedules.tile.stage import Stage
 from tvmops.schedules.tile.staging import StoredImage
+from tvmops.targets.cpu import CACHE_LINE_BYTES
 
 # Beyond this stride, single loads beat loading whole vectors and shuffling them.
 _SHUFFLED_STRIDE = 4
+# The last plane prefetches in vain, which with fewer planes costs more than the others gain.
+_PREFETCHED_PLANES = 8
 
 
 class WordPacking(NamedTuple):
@@ -47,6 +51,9 @@ class Planes:
         self.stage, self.source, (self.conversion, self.depth, self.word) = stage, source, packing
         self.rows, self.columns, self.first_column = rows, columns, first_column
         self.lanes = program.target.isa.vector_bytes // (self.conversion.itemsize * self.depth)
+        view, has_many_planes = program.op.inputs[0], source.image.channels >= _PREFETCHED_PLANES
+        self._itemsize = view.itemsize
+        self._prefetches = columns.sweep.stride > 1 and has_many_planes and view.span * view.itemsize > FAR_BYTES
         self.pitch = columns.phases * columns.length
         self.plane_size = rows.layout.capacity * self.pitch
         self._padding, self._size = self.word([self.conversion.padding] * self.depth), planes * self.plane_size
@@ -83,8 +90,18 @@ class Planes:
                 members = [first_channel + minimum(plane * self.depth + j, channels - 1) for j in range(self.depth)]
                 starts = [stage.let(image.offset(n, y, 0, channel)) for channel in members]
                 origin = stage.let((first_plane + plane) * self.plane_size + line * self.pitch)
-                for position, x, length in runs:
+                for phase, (position, x, length) in enumerate(runs):
+                    if self._prefetches:
+                        self._prefetch_next_plane([start + x for start in starts], phase)
                     self._copy([start + x for start in starts], length, origin + position)
+
+    def _prefetch_next_plane(self, starts: list[Expr], phase: int) -> None:
+        """Each phase asks for its share of the same row, or else only the first would keep the memory busy."""
+        columns, line = self.columns, CACHE_LINE_BYTES // self._itemsize
+        share = ceil_div(columns.length * columns.sweep.stride, line * columns.phases)
+        with self.stage.loop(share, phase * share) as i:
+            ahead = self.depth * self.source.image.pixels + i * line
+            self.stage.prefetch(self.source.tensor, [start + ahead for start in starts])
 
     def _copy(self, starts: list[Expr], length: Extent, destination: Expr) -> None:
         stride, tensor = self.columns.sweep.stride, self.source.tensor

@@ -54,6 +54,7 @@ def test_winograd_skips_the_phases_that_lack_a_tap(kernel, stride, groups):
         (DepthwiseConv2d((1, 90, 91, 100), kernel=3, dilation=2, padding="same"), "channelwise"),
         (Conv2d((1, 301, 300, 3), out_channels=20, kernel=3, padding="same"), "winograd"),
         (Conv2d((1, 2, 301, 300), out_channels=18, kernel=3, padding="same", layout="NCHW"), "planar"),
+        (DepthwiseConv2d((1, 18, 301, 300), kernel=3, stride=2, padding="same", layout="NCHW"), "planar"),
     ],
 )
 def test_large_layers_prefetch(op, algorithm):
