@@ -107,7 +107,7 @@ class Report:
             if wrong := [rival for rival in timed if rival.wrong_share]:
                 share, worst = max(rival.wrong_share for rival in wrong), max(rival.worst_error for rival in wrong)
                 extent = f"up to {share:.1%} of outputs are wrong, by up to {worst:.3g}"
-                cause = "8-bit kernels that saturate do this"
+                cause = "8-bit kernels that saturate do this, and so do large Winograd tiles in floats"
                 notes.append(f"* {name} is not exact on {len(wrong)} of {len(timed)} layers: {extent}; {cause}.")
             if reasons := [layer.declined[name] for layer in self.layers if name in layer.declined]:
                 why = "; ".join(list(dict.fromkeys(reasons))[:3])

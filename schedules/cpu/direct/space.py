@@ -284,7 +284,8 @@ class DirectSpace(ChannelSpace):
             self.read(amounts, weight_loads, panel + op.reduction * knobs["pixels"] * weight_bytes)
         else:
             self.read(amounts, weight_loads, panel * blocks.capacity + op.reduction * knobs["pixels"] * weight_bytes)
-        amounts["unpredicted"] = self.traffic * (self.traffic > FAR_BYTES and self.spans_groups)
+        skips_channels = self.has_narrow_groups and not knobs["staged"] and ORDERS[knobs["order"]][-1] != "filter"
+        amounts["unpredicted"] = self.traffic * (self.traffic > FAR_BYTES and (self.spans_groups or skips_channels))
         # Short stretches of each pixel defeat the prefetcher, unless their neighbours are still in the cache.
         stretch = filters.width * (1 if knobs["order"] == 0 else blocks.capacity)
         if stretch < op.filters:
