@@ -53,9 +53,12 @@ class CpuSpace(Space):
     def transposing(self, layout: str) -> dict[str, float]:
         """The work of reaching `layout` and leaving it. Narrower elements take more rounds of shuffles."""
         assert isinstance(self.op, ImageOperator)
-        sizes = [math.prod(image.shape) for image in (self.op.input, self.op.output) if needs_transpose(image, layout)]
+        images = [image for image in (self.op.input, self.op.output) if needs_transpose(image, layout)]
+        sizes = [math.prod(image.shape) for image in images]
+        # Planes that fall on the same sets of the cache take about three times as long.
+        colliding = sum(math.prod(x.shape) for x in images if collisions(x.channels, x.pixels * self.itemsize))
         far = sum(size * self.itemsize for size in sizes if 2 * size * self.itemsize > FAR_BYTES)
-        return {"transposed": sum(sizes) * math.sqrt(4 * self.itemsize), "far_transposed": far}
+        return {"transposed": (sum(sizes) + 2 * colliding) * math.sqrt(4 * self.itemsize), "far_transposed": far}
 
 
 def collisions(pixels: int, pitch_bytes: int) -> float:

@@ -21,7 +21,7 @@ from tvmops.schedules.cpu.facts import (
     registers_per_sum,
     spare_registers,
 )
-from tvmops.schedules.cpu.space import CpuSpace, is_distinct, pixel_blocks
+from tvmops.schedules.cpu.space import CpuSpace, collisions, is_distinct, pixel_blocks
 from tvmops.schedules.space import Knobs, Work, doublings
 from tvmops.schedules.tile import formats
 from tvmops.schedules.tile.formats import Format
@@ -144,4 +144,6 @@ class PlanarSpace(CpuSpace):
         amounts["scattered"] = self.traffic * min(self.traffic / self.target.core.l2_bytes, 2) * 128 / (128 + stretch)
         # Unstaged planes often fall on the same few sets of the cache.
         amounts["scattered"] += 0 if knobs["staged"] else steps * vectors
+        missed = collisions(self.words, op.input.pixels * self.itemsize) * ceil_div(vectors, 2)
+        amounts["collisions"] = 0 if knobs["staged"] else tiles * missed
         return Work(amounts, tasks, op.input.batch * op.filters * (regions > op.input.batch))
