@@ -91,9 +91,10 @@ class Planes:
                 starts = [stage.let(image.offset(n, y, 0, channel)) for channel in members]
                 origin = stage.let((first_plane + plane) * self.plane_size + line * self.pitch)
                 for phase, (position, x, length) in enumerate(runs):
+                    firsts = [start + x for start in starts]
                     if self._prefetches:
-                        self._prefetch_next_plane([start + x for start in starts], phase)
-                    self._copy([start + x for start in starts], length, origin + position)
+                        self._prefetch_next_plane(firsts, phase)
+                    self._copy(firsts, length, origin + position)
 
     def _prefetch_next_plane(self, starts: list[Expr], phase: int) -> None:
         """Each phase asks for its share of the same row, or else only the first would keep the memory busy."""

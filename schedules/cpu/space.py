@@ -26,6 +26,12 @@ class CpuSpace(Space):
     def prices(self) -> Mapping[str, float]:
         return cost_table(self.target.core.family)[self.algorithm]
 
+    @property
+    def has_far_output(self) -> bool:
+        """Whether stores wait for their lines, unless those are prefetched."""
+        assert isinstance(self.op, ImageOperator)
+        return self.op.output.size * self.itemsize > FAR_BYTES
+
     def cycles(self, work: Work, threads: int) -> float:
         total = super().cycles(work, 1)
         if min(threads, work.tasks) == 1:

@@ -17,7 +17,7 @@ from tvmops.runtime.devices import open_device
 from tvmops.targets import get_target
 from tvmops.testing import tester_for
 
-OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in (*EMULATED, *WIDE, "opencl", "cuda")]
+MACHINES = ["native", *EMULATED, *WIDE, "opencl", "cuda"]
 
 
 class Machine:
@@ -46,7 +46,7 @@ class Machine:
             tester_for(op, **options).test(self.device.target, self.device, config=config)
 
 
-@pytest.fixture(params=["native", *OTHERS])
+@pytest.fixture(params=mostly_slow(MACHINES, fast=["native"]))
 def machine(request, monkeypatch, tmp_path):
     name = request.param
     if name in WIDE:

@@ -20,7 +20,6 @@ from tvmops.schedules.cpu.direct.tile import (
 )
 from tvmops.schedules.cpu.facts import as_one_row
 from tvmops.schedules.cpu.layouts import working_in
-from tvmops.schedules.cpu.space import FAR_BYTES
 from tvmops.schedules.cpu.window import OutputRange, Window
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
@@ -119,7 +118,7 @@ class Direct:
     def _prefetch_output(self, start: Extent) -> None:
         """An output that outgrows the caches is written in stretches too short for the CPU to predict."""
         itemsize, pitch = self.space.itemsize, self.result.image.channel_stride
-        if self.op.output.size * itemsize > FAR_BYTES:
+        if self.space.has_far_output:
             ahead = max(self.pixels, ceil_div(_PREFETCH_BYTES, pitch * itemsize))
             lines = range(0, self.filter_tiles.width, CACHE_LINE_BYTES // itemsize)
             indices = (start + (ahead + pixel) * pitch + line for pixel in range(self.pixels) for line in lines)

@@ -124,8 +124,8 @@ class _Im2Col:
         self.stage.emit(window_runs(row, size, element, self.result.tensor, start), registers(rolled))
 
     def _blend_row(self, row: Runs, size: int, element: RunReader, start: Extent) -> None:
-        for first in range(0, row.terms, size):
-            first = max(min(first, row.terms - size), 0)
+        tiles = Tiles(max(row.terms, size), size)
+        for first in map(tiles.start, range(tiles.number)):
             blended = blended_runs(row, range(first, first + size), element, self.result.tensor, start)
             self.stage.emit(blended, registers())
 

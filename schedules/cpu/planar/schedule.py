@@ -12,7 +12,7 @@ from tvmops.schedules.cpu.layouts import working_in
 from tvmops.schedules.cpu.planar.space import PlanarSpace
 from tvmops.schedules.cpu.planar.tile import finish_planes, planar_sums
 from tvmops.schedules.cpu.planes import Planes, WordPacking
-from tvmops.schedules.cpu.space import FAR_BYTES, pixel_blocks
+from tvmops.schedules.cpu.space import pixel_blocks
 from tvmops.schedules.cpu.window import OutputRange
 from tvmops.schedules.space import Knobs
 from tvmops.schedules.tile.arithmetic import arithmetic_for
@@ -133,7 +133,7 @@ class _Planar:
     def _prefetch_output(self, origin: Extent) -> None:
         """The CPU does not follow stores to so many rows, so the same tile of the next filters is asked for."""
         itemsize, filters = self.space.itemsize, self.filter_tiles.width
-        if self.op.output.size * itemsize > FAR_BYTES:
+        if self.space.has_far_output:
             lines = range(0, self.across.size, CACHE_LINE_BYTES // itemsize)
             places = itertools.product(range(self.down.size), lines, range(filters, 2 * filters))
             self.stage.prefetch(self.result.tensor, (origin + self.result.image.offset(0, *place) for place in places))

@@ -12,7 +12,6 @@ from tvmops.ops.geometry import Extent, ceil_div, minimum, round_up, unravel
 from tvmops.schedules.cpu.crossing.schedule import Slot, crossed_start
 from tvmops.schedules.cpu.direct.tile import FilterTile, Start, finish_tile, tile_sums
 from tvmops.schedules.cpu.layouts import working_in
-from tvmops.schedules.cpu.space import FAR_BYTES
 from tvmops.schedules.cpu.winograd import outliers
 from tvmops.schedules.cpu.winograd.space import TileAxis, WinogradSpace
 from tvmops.schedules.cpu.winograd.tile import transform_inputs, transform_products, transformed, unscaled
@@ -150,12 +149,13 @@ class _Winograd:
             n, down, across = map(stage.let, unravel(begin + slot, *grid))
             return n, stage.let(self.rows.origin(down)), stage.let(self.columns.origin(across))
 
-        is_large = op.output.size * self.space.itemsize > FAR_BYTES
-        corners = program.buffer("scratch", "output_corners", (capacity,), "int32") if is_large else None
+        corners = (
+            program.buffer("scratch", "output_corners", (capacity,), "int32") if self.space.has_far_output else None
+        )
         with stage.loop(slots) as slot:
             origin = locate(slot)
             self._transform_input(stage, *origin, first_group * op.group_inputs, channels, inputs, slot * row)
-            if is_large:
+            if self.space.has_far_output:
                 stage.write(stage.declare(corners), slot, tirx.convert(self.result.image.offset(*origin, 0)))
 
         with stage.loop(filter_count, first_filter) as number:
@@ -166,7 +166,7 @@ class _Winograd:
                 top = stage.let(cover.start(index) - begin)
 
                 summed = self._rows_at(stage, point)
-                if is_large:
+                if self.space.has_far_output:
                     self._prefetch_outputs(stage, corners, top, pixels, point, first_channel)
 
                 def read(pixel: Expr, weight_row: Expr, run: Expr, element: Expr, fetch: Expr) -> Expr:

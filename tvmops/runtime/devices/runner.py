@@ -250,10 +250,9 @@ class _GuardedKernel(LoadedKernel):
         self, x: np.ndarray, out: np.ndarray, shape: tuple[int, int, int] | None = None, timeout: float = 600
     ) -> np.ndarray:
         first, second = (kernel.run(x, out, shape, timeout) for kernel in (self._first, self._second))
-        if np.array_equal(first, second):
-            return first
+        unequal = np.flatnonzero(first != second)
         # NaNs may differ in their payload.
-        differing = np.flatnonzero((first != second) & ((first == first) | (second == second)))
+        differing = unequal[~(np.isnan(first[unequal]) & np.isnan(second[unequal]))]
         if differing.size:
             index = differing[0]
             raise CheckError(
